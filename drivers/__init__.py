@@ -1,0 +1,1 @@
+"""The host side: one driver for every link."""

@@ -1,0 +1,9 @@
+"""The failures that the command line reports as one line."""
+
+
+class CglaError(Exception):
+    """A failure whose message is one line that names the cause and the remedy."""
+
+
+class DeviceError(CglaError):
+    """The device reported a fault, answered wrongly or did not answer in time."""

@@ -1,0 +1,1 @@
+"""Stock ggml programs on the lane. Private: use `cgla run`."""

@@ -1,0 +1,1 @@
+"""The simulating links and the cocotb testbenches."""

@@ -1,0 +1,1 @@
+"""The cocotb testbenches that `cgla sim` runs."""
