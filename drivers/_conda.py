@@ -1,0 +1,36 @@
+"""Install conda-forge packages: `python _conda.py FOLDER PREFIX SPEC...`.
+
+The files go to FOLDER, patched to work once it is renamed to PREFIX. This is a process of its own
+because rattler's threads cannot be interrupted, and would go on writing after Ctrl-C.
+"""
+
+import asyncio
+import sys
+import tempfile
+from pathlib import Path
+
+import rattler
+
+
+async def install(folder: Path, prefix: Path, specs: list[str]) -> None:
+    with tempfile.TemporaryDirectory(dir=folder) as downloads:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(
+            records,
+            folder,
+            alternative_target_prefix=prefix,
+            cache_dir=Path(downloads, "packages"),
+            show_progress=False,
+        )
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    except Exception as error:  # Rattler's exceptions share no base class.
+        sys.exit(" ".join(str(error).split()))
