@@ -59,6 +59,16 @@ def _whisper_version(path: Path) -> str:
     return libraries[-1].name.removeprefix("libwhisper.so.") if libraries else ""
 
 
+def _flite_version(path: Path) -> str:
+    """Flite exits with status 1 after it prints its version."""
+    try:
+        output = run([path, "--version"], timeout=30, what=f"{path} --version")
+    except ProgramError as error:
+        output = error.output
+    found = re.search(r"flite-(\d+\.\d+)", output)
+    return found[1] if found else ""
+
+
 @dataclass(frozen=True)
 class _Source:
     package: str
@@ -77,6 +87,7 @@ _SOURCES = {
     "iverilog": _Source("iverilog", "13", _printed_version("-V"), r"13\..*"),
     "whisper-cli": _WHISPER,
     "whisper-quantize": _WHISPER,
+    "flite": _Source("flite", "2.3", _flite_version, r"2\.[2-9]"),
     # GCC and Clang both have all of C++17 from version 9.
     "c++": _Source("gxx", "15", _printed_version("--version"), r"(9|\d\d)\..*"),
 }
@@ -156,7 +167,7 @@ def run(
 @contextmanager
 def started(
     argv: Sequence[str | Path], *, what: str, **options: Any
-) -> Iterator[subprocess.Popen[bytes]]:
+) -> Iterator[subprocess.Popen[Any]]:
     """Start a program in its own process group, and kill all of that group on the way out."""
     try:
         # A new session, not just a group: a background group may not read the terminal.
@@ -172,11 +183,15 @@ def started(
             process.wait(timeout=60)
 
 
+def error_line(output: str) -> str:
+    """The first line of a program's output that reports an error, if any does."""
+    found = re.search(r"^.*(\berror\b|GGML_ASSERT).*", output, re.IGNORECASE | re.MULTILINE)
+    return found[0].strip()[:300] if found else ""
+
+
 def telling_line(output: str) -> str:
     """The first line of a program's output that reports an error, or else the last line."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    errors = (line for line in lines if re.search(r"\berror\b|GGML_ASSERT", line, re.IGNORECASE))
-    return next(errors, lines[-1] if lines else "")[:300]
+    return error_line(output) or output.strip().rpartition("\n")[2].strip()[:300]
 
 
 def ending(returncode: int) -> str:

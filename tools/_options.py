@@ -36,6 +36,9 @@ Quant = Annotated[
     ),
 ]
 
+DEFAULT_MODEL = "tiny.en"
+MODEL_HELP = "tiny, base or small, with or without .en; or a whisper.cpp file or checkpoint folder."
+
 
 def feature_names(features: str | None) -> list[str] | None:
     """The value of `--features` as `open_device` takes it."""

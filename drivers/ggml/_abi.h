@@ -1,0 +1,132 @@
+// The part of ggml's binary interface that a backend needs. The packaged builds do not ship
+// ggml-backend-impl.h, and one plug-in serves whisper.cpp and llama.cpp, so no header is included.
+// Slots that the plug-in leaves empty are plain pointers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ggml {
+
+constexpr int API_VERSION = 2;
+constexpr int STATUS_SUCCESS = 0;
+constexpr int TYPE_F32 = 0, TYPE_F16 = 1;
+constexpr int DEVICE_ACCEL = 3;
+constexpr int USAGE_WEIGHTS = 1;
+constexpr int FLAG_COMPUTE = 16;
+
+struct BufferType;
+struct Device;
+struct Graph;
+struct Registry;
+
+// Only the head: the rest differs between versions.
+struct Buffer {
+    void (*free)(Buffer *);
+};
+
+struct Tensor {
+    int type;
+    Buffer *buffer;
+    int64_t ne[4];  // Elements, innermost dimension first.
+    size_t nb[4];   // Strides in bytes.
+    int op;
+    int32_t op_params[16];
+    int32_t flags;
+    Tensor *src[10];
+    Tensor *view_src;
+    size_t view_offs;
+    char *data;
+};
+
+// A backend starts like this in every version. `BackendLayout` has the rest.
+struct Backend {
+    uint8_t (*guid)[16];
+    const char *(*name)(Backend *);
+    void (*free)(Backend *);
+};
+
+using Compute = int (*)(Backend *, Graph *);
+
+template <int Slots>
+struct BackendLayout {
+    Backend head;
+    void *transfers_and_plans[Slots];
+    Compute compute;
+    void *events_and_optimizer[3];
+    Device *device;
+    void *context;
+};
+
+// Both claim API version 2, but the later one has two more slots, for 2-D transfers.
+using EarlyBackend = BackendLayout<8>;
+using LateBackend = BackendLayout<10>;
+
+// Only the head: ggml clears the rest before it asks.
+struct DeviceProperties {
+    const char *name;
+    const char *description;
+    size_t memory_free;
+    size_t memory_total;
+    int type;
+};
+
+struct Device {
+    const char *(*name)(Device *);
+    const char *(*description)(Device *);
+    void (*memory)(Device *, size_t *free, size_t *total);
+    int (*type)(Device *);
+    void (*properties)(Device *, DeviceProperties *);
+    Backend *(*start)(Device *, const char *parameters);
+    BufferType *(*buffer_type)(Device *);
+    void *host_buffers[2];
+    bool (*supports_op)(Device *, const Tensor *);
+    bool (*supports_buffer_type)(Device *, BufferType *);
+    void *offload_and_events[4];
+    Registry *registry;
+    void *context;
+};
+
+struct Registry {
+    int api_version;
+    const char *(*name)(Registry *);
+    size_t (*device_count)(Registry *);
+    Device *(*device)(Registry *, size_t index);
+    void *procedures;
+    void *context;
+};
+
+// The program that loads the plug-in provides these.
+extern "C" {
+const char *ggml_version();
+const char *ggml_op_name(int op);
+const char *ggml_type_name(int type);
+size_t ggml_type_size(int type);
+size_t ggml_row_size(int type, int64_t elements);
+bool ggml_is_contiguous(const Tensor *);
+int ggml_graph_n_nodes(Graph *);
+Tensor *ggml_graph_node(Graph *, int index);
+BufferType *ggml_backend_cpu_buffer_type();
+bool ggml_backend_buft_is_host(BufferType *);
+int ggml_backend_buffer_get_usage(Buffer *);
+size_t ggml_backend_dev_count();
+Device *ggml_backend_dev_get(size_t index);
+
+// Never called: that they exist tells which interface the program has.
+__attribute__((weak)) void ggml_backend_tensor_set_2d_async();
+__attribute__((weak)) void ggml_build_forward_select();
+}
+
+inline bool has_late_layout() { return ggml_backend_tensor_set_2d_async != nullptr; }
+
+inline Compute &compute_slot(Backend *backend) {
+    return has_late_layout() ? reinterpret_cast<LateBackend *>(backend)->compute
+                             : reinterpret_cast<EarlyBackend *>(backend)->compute;
+}
+
+// Later graphs may hold branches that are not to be computed.
+inline bool is_computed(const Tensor *node) {
+    return ggml_build_forward_select == nullptr || (node->flags & FLAG_COMPUTE);
+}
+
+}  // namespace ggml

@@ -1,0 +1,73 @@
+"""`cgla doctor`."""
+
+import os
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def doctor(
+    fetch: Annotated[
+        bool, typer.Option("--fetch", help="Download the missing programs now.")
+    ] = False,
+) -> None:
+    """Check the cache and the outside programs, and say how to get what is missing."""
+    from ..drivers import _programs
+    from ..drivers._errors import CglaError
+
+    checks: dict[str, Callable[[], str]] = {
+        "cache": _cache_state,
+        **{name: partial(_program_state, name, fetch) for name in _programs.NAMES},
+        "plug-in": _plugin_state,
+        "models": _models_state,
+    }
+    failed = []
+    for name, check in checks.items():
+        try:
+            state = check()
+        except CglaError as error:
+            state = f"FAILED: {error}"
+            failed.append(name)
+        print(f"{name:<18}{state}", flush=True)
+    if failed:
+        raise CglaError(f"not in order: {', '.join(failed)}; the remedies are listed above")
+
+
+def _cache_state() -> str:
+    from ..drivers import _cache
+    from ..drivers._errors import CglaError
+
+    root = _cache.root()
+    nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise CglaError(f"cannot write to {root}; set CGLA_CACHE to another folder")
+    return f"{root} ({shutil.disk_usage(nearest).free / 1e9:.0f} GB free)"
+
+
+def _program_state(name: str, fetch: bool) -> str:
+    from ..drivers import _programs
+
+    program = _programs.find(name) if fetch else _programs.find_installed(name)
+    if program is None:
+        return "missing: downloaded at first need, or now with `cgla doctor --fetch`"
+    return f"{program.version:<8}{program.path}"
+
+
+def _plugin_state() -> str:
+    from ..drivers import _programs
+    from ..drivers.ggml._launch import plugin
+
+    if _programs.find_installed("c++") is None:
+        return "missing: compiled at first need"
+    return str(plugin())
+
+
+def _models_state() -> str:
+    from ..drivers import _cache
+
+    names = sorted(path.name for path in Path(_cache.root(), "models").glob("[!.]*"))
+    return ", ".join(names) or "none: downloaded at first need, or now with `cgla model tiny.en`"

@@ -1,0 +1,71 @@
+"""Speech in, words out; and a clip to try that on: `python -m cgla.tools._speech OUT.wav`."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..drivers import Device, _cache, _programs, open_device
+from ..drivers._errors import CglaError
+from ..drivers._files import atomic_write
+from ..drivers.ggml import _audio, _whisper
+from ..drivers.ggml._whisper_models import model_file
+from ._options import DEFAULT_MODEL
+from ._serving import check_outputs, serving
+
+DEMO_WORDS = "The quick brown fox jumps over the lazy dog."
+DEMO_VOICE = "rms"
+SPEAK_TIMEOUT = 60  # Seconds.
+
+
+def transcribe(
+    audio: Path,
+    open_lane: Callable[[], Device] = open_device,
+    *,
+    model: str = DEFAULT_MODEL,
+    quant: str | None = None,
+    flags: Sequence[str] = (),
+    profile: Path | None = None,
+    trace: Path | None = None,
+    on_line: Callable[[str], None] = lambda line: None,
+) -> str:
+    """Return the words of `audio`, a segment to a line. Progress and a summary go to stderr.
+
+    The lane is opened only once the audio has been read, since that can mean minutes of compiling.
+    """
+    lines: list[str] = []
+
+    def keep(line: str) -> None:
+        lines.append(line)
+        on_line(line)
+
+    check_outputs(profile, trace)
+    with tempfile.TemporaryFile() as wav:
+        seconds = _audio.write_wav(audio, wav, stereo=_whisper.wants_stereo(flags))
+        with open_lane() as device:
+            weights = model_file(model, quant)
+            macs = _whisper.expected_macs(weights, seconds, flags)
+            with serving(device, profile=profile, trace=trace, expected_macs=macs) as server:
+                _whisper.transcribe(wav, audio, weights, flags, server, keep)
+    return "\n".join(lines)
+
+
+def demo_clip() -> Path:
+    """A WAV file in the cache, in which the Flite synthesiser says `DEMO_WORDS`."""
+
+    def speak(folder: Path) -> None:
+        flite = _programs.find("flite")
+        argv = [flite.path, "-voice", DEMO_VOICE, "-t", DEMO_WORDS, "-o", folder / "demo.wav"]
+        _programs.run(argv, env=flite.env, timeout=SPEAK_TIMEOUT, what="making the demo clip")
+
+    return _cache.cached("clips", _cache.content_key(DEMO_WORDS, DEMO_VOICE), speak) / "demo.wav"
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit("usage: python -m cgla.tools._speech OUT.wav")
+    try:
+        with atomic_write(Path(sys.argv[1])) as file:
+            file.write(demo_clip().read_bytes())
+    except CglaError as error:
+        sys.exit(f"cgla: {error}")

@@ -1,0 +1,51 @@
+"""The `cgla` command. Each command imports what it needs when it runs, so `--help` is quick."""
+
+import signal
+import sys
+from types import FrameType
+from typing import NoReturn
+
+import typer
+
+from . import _doctor, _model, _run, _transcribe
+
+app = typer.Typer(
+    help="Run real models on a programmable coarse-grained linear array.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(_transcribe.transcribe)
+app.command(context_settings={"allow_interspersed_args": False})(_run.run)
+app.command()(_model.model)
+app.command()(_doctor.doctor)
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _interrupt)
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="cgla", standalone_mode=False))
+    except _Interrupted as interrupt:
+        _fail("interrupted", 128 + interrupt.args[0])
+    except typer.TyperException as error:
+        _fail(f"{error.format_message().rstrip('.')}; see --help", error.exit_code)
+    except Exception as error:
+        from ..drivers._errors import CglaError  # Importing `drivers` is slow.
+
+        if isinstance(error, CglaError):
+            _fail(str(error), error.exit_status)
+        raise
+
+
+class _Interrupted(BaseException):
+    """Unwinds the stack, which ends child processes and deletes partial files."""
+
+
+def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
+    raise _Interrupted(number)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print("cgla:", *message.splitlines(), file=sys.stderr)
+    sys.exit(status)
