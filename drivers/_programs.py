@@ -185,7 +185,7 @@ def started(
 
 def error_line(output: str) -> str:
     """The first line of a program's output that reports an error, if any does."""
-    found = re.search(r"^.*(\berror\b|GGML_ASSERT).*", output, re.IGNORECASE | re.MULTILINE)
+    found = re.search(r"(?im)^.*(\berror\b|GGML_ASSERT|terminate called).*", output)
     return found[0].strip()[:300] if found else ""
 
 

@@ -12,7 +12,7 @@ PATIENCE = 7 * 24 * 3600  # Seconds. The program may be a server, or be waiting 
 
 def run(
     command: Annotated[
-        list[str], typer.Argument(help="The program and its arguments.", metavar="-- PROGRAM ARGS")
+        list[str], typer.Argument(help="The program and its arguments.", metavar="PROGRAM")
     ],
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,

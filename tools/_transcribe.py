@@ -16,7 +16,7 @@ def transcribe(
         ),
     ],
     flags: Annotated[
-        list[str] | None, typer.Argument(help="Flags for whisper-cli.", metavar="[-- FLAGS]")
+        list[str] | None, typer.Argument(help="For whisper-cli, after --.", metavar="FLAGS")
     ] = None,
     model: Annotated[
         str, typer.Option(help=_options.MODEL_HELP, metavar="NAME|PATH")

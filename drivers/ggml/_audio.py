@@ -1,7 +1,6 @@
 """Any file that FFmpeg can decode, as the 16 kHz WAV that whisper-cli reads."""
 
 import os
-import struct
 import sys
 import tempfile
 import wave
@@ -65,19 +64,32 @@ def _seekable(source: Path) -> Iterator[IO[bytes]]:
 
 
 def _container(file: IO[bytes]) -> InputContainer:
-    head = file.read(12)
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    if not head:
+    if not file.seek(0, os.SEEK_END):
         raise _Unusable("it is empty; record or export it again")
-    # FFmpeg takes a short WAV for a whole one. Streaming writers leave a length of about 2 or 4 GB.
-    if head[:4] + head[8:] == b"RIFFWAVE" and size < struct.unpack("<4xI4x", head)[0] < 0x7FFF_0000:
+    if _ends_early(file):
         raise _Unusable(_CUT_OFF)
+    file.seek(0)
     try:
         # A playlist is no audio, and must not make FFmpeg open what it lists.
         return av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
     except (FFmpegError, OSError):
         raise _Unusable("it is not audio, or is cut off; try WAV, FLAC, MP3, Ogg or M4A") from None
+
+
+def _ends_early(file: IO[bytes]) -> bool:
+    """FFmpeg takes the length of a WAV or an Ogg from what is left of it."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    head = file.read(12)
+    if head[:4] + head[8:] == b"RIFFWAVE":
+        # A writer that streams leaves a length of about 2 or 4 GB.
+        return size < int.from_bytes(head[4:8], "little") < 0x7FFF_0000
+    if head[:4] == b"OggS":
+        file.seek(max(0, size - (1 << 16)))
+        # After its mark, a page has 23 bytes of header, ending in the count of segment lengths.
+        page = file.read().rpartition(b"OggS")[2]
+        return len(page) < 23 or len(page) < 23 + page[22] + sum(page[23 : 23 + page[22]])
+    return False
 
 
 def _convert(container: InputContainer, wav: IO[bytes], stereo: bool) -> float:
@@ -108,6 +120,8 @@ def _declared_seconds(container: InputContainer, stream: AudioStream) -> float:
     exact = format in ("flac", "mov", "wav") or (format == "mp3" and stream.start_time)
     if exact and stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
+    if format == "matroska" and len(container.streams) == 1:  # It has one length for all tracks.
+        return ((container.duration or 0) - (container.start_time or 0)) / av.time_base
     return 0
 
 

@@ -3,6 +3,7 @@
 import os
 import secrets
 import selectors
+import signal
 import socket
 import struct
 import subprocess
@@ -75,9 +76,13 @@ def launch(
 
 def _failure(name: str, returncode: int, messages: str) -> CglaError:
     cause = _programs.ending(returncode)
-    if line := _programs.error_line(messages):
-        cause += f" after: {line}"
-    error = _programs.ProgramError(name, f"{cause}; check its arguments and free memory", messages)
+    # A program that exits by itself ends with its reason, and then with what that made fail.
+    last_words = messages.strip().splitlines()[-2:] if returncode > 0 else []
+    if said := _programs.error_line(messages) or "; ".join(last_words):
+        cause += f" after: {said}"
+    killed = returncode == -signal.SIGKILL
+    remedy = "check the free memory, and try again" if killed else "check its arguments"
+    error = _programs.ProgramError(name, f"{cause}; {remedy}", messages)
     error.exit_status = returncode if returncode > 0 else 128 - returncode
     return error
 

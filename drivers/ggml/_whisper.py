@@ -47,7 +47,7 @@ def transcribe(
             [*argv, *flags],
             server,
             patience=PATIENCE,
-            env=program.env,
+            env=program.env | {"GGML_NO_BACKTRACE": "1"},  # gdb would print among the words.
             stdin=wav,
             on_output=lines.feed,
         )
