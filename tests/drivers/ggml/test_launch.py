@@ -1,0 +1,102 @@
+import shlex
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from cgla.drivers import DeviceError, _cache, _programs, open_device
+from cgla.drivers._errors import CglaError
+from cgla.drivers.ggml._launch import launch
+from cgla.drivers.ggml._server import Server
+
+PROGRAM = Path(__file__).parents[2] / "ggml_program.py"
+
+
+def whisper_prefix():
+    return _programs.find("whisper-cli").path.resolve().parent.parent
+
+
+def llama_prefix():
+    source = _programs._Source("llama.cpp", "9222", str, "")
+    return _cache.cached("programs", "llama.cpp-9222", lambda to: _programs._install(source, to))
+
+
+# llama.cpp has ggml's later layout, and is a large download.
+@pytest.fixture(params=[whisper_prefix, pytest.param(llama_prefix, marks=pytest.mark.slow)])
+def program(request):
+    return [sys.executable, str(PROGRAM), str(request.param())]
+
+
+@pytest.fixture
+def server():
+    with open_device("model", units=8) as device:
+        yield Server(device)
+
+
+def test_strides_batches_and_empty_operands_agree_with_the_cpu(program, server):
+    launch([*program, "shapes"], server, patience=300)
+    macs = 5 * 3 * 27 + 300 * 200 * 40 + 12 * 7 * 3 * 64 + 2 * 9 * 4 * 16
+    assert server.device.counters.macs == macs
+    # The program's check on the CPU alone never asks the plug-in, and is still counted.
+    assert server.profile.macs == {"lane": macs, "host": macs}
+    assert server.profile.counters == server.device.counters
+
+
+def test_only_weights_are_uploaded_and_once_for_each_model(program, server):
+    with mock.patch.object(server.device, "upload", wraps=server.device.upload) as upload:
+        launch([*program, "rewritten"], server, patience=300)
+    assert [call.args[1] for call in upload.call_args_list] == ["q8_0", "q8_0"]
+    calls = {op.weights: n for op, n in server.profile.calls.items() if op.where == "lane"}
+    assert calls == {False: 2, True: 6}
+
+
+@pytest.mark.parametrize(
+    ("scenario", "macs", "warning"),
+    [
+        ("no_kernel", (4 + 6) * 2 * 32, "no kernel for f32"),
+        ("fused_attention", 2 * 3 * 5 * (64 + 64), "fused attention"),
+    ],
+)
+def test_host_macs_are_counted_and_named_once(program, server, capsys, scenario, macs, warning):
+    launch([*program, scenario], server, patience=300)
+    assert server.profile.macs == {"lane": 0, "host": macs}
+    assert capsys.readouterr().err.count(warning) == 1
+
+
+def test_every_process_of_a_script_is_served(program, server):
+    command = shlex.join([*program, "rewritten"])
+    launch(["sh", "-c", f"{command} & {command} && wait $!"], server, patience=300)
+    assert server.profile.macs["lane"] == 2 * 8 * 4 * 2 * 32
+
+
+def test_a_death_in_mid_run_names_the_signal(program, server):
+    with pytest.raises(CglaError, match="ended by signal 9") as failure:
+        launch([*program, "crash"], server, patience=300)
+    assert failure.value.exit_status == 137
+    assert server.profile.macs["lane"] > 0
+
+
+def test_a_device_fault_comes_through(program, server):
+    with mock.patch.object(server.device, "matmul", side_effect=DeviceError("bus error")):
+        with pytest.raises(DeviceError, match="bus error"):
+            launch([*program, "shapes"], server, patience=300)
+
+
+def test_a_plugin_that_does_not_load_is_a_failure_and_shows_no_results(server):
+    output = []
+    with pytest.raises(CglaError, match="echo did not load the plug-in"):
+        launch(["echo", "from the CPU"], server, patience=300, on_output=output.append)
+    assert output == []
+
+
+def test_a_hung_program_is_ended(server):
+    with pytest.raises(CglaError, match=r"sleep did nothing for 0\.2 s"):
+        launch(["sleep", "600"], server, patience=0.2)
+
+
+@pytest.mark.parametrize(
+    ("version", "warned"), [("0.9.5", False), ("0.21.0", False), ("1.0", True)]
+)
+def test_an_unknown_ggml_gets_a_warning(server, capsys, version, warned):
+    server.greet(version)
+    assert (f"ggml {version}" in capsys.readouterr().err) == warned

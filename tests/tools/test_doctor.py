@@ -1,0 +1,26 @@
+from cgla.drivers import _programs
+from processes import cgla
+
+
+def report(result):
+    return dict(line.split(maxsplit=1) for line in result.stdout.splitlines())
+
+
+def test_it_shows_where_a_program_is():
+    whisper = _programs.find("whisper-cli")
+    result = cgla("doctor")
+    assert result.returncode == 0
+    assert report(result)["whisper-cli"].split() == [whisper.version, str(whisper.path)]
+
+
+def test_a_bare_machine_gets_remedies_and_no_download(tmp_path):
+    states = report(cgla("doctor", env={"CGLA_CACHE": str(tmp_path), "PATH": str(tmp_path)}))
+    assert all("--fetch" in states[name] for name in _programs.NAMES)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unusable_cache_fails(tmp_path):
+    (tmp_path / "file").touch()
+    result = cgla("doctor", env={"CGLA_CACHE": str(tmp_path / "file" / "cache")})
+    assert result.returncode == 1
+    assert "set CGLA_CACHE" in report(result)["cache"]
