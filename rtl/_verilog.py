@@ -1,0 +1,33 @@
+"""The design as Verilog. Simulators and synthesis all take this text."""
+
+import functools
+
+from amaranth.back import verilog
+from amaranth.lib import wiring
+
+from ._config import Config, bank_words
+from ._isa import ops_with
+from ._lane import UNIT_MODULE, Lane
+from ._ports import ports
+from ._top import LANE_MODULE, Top
+from ._unit import Unit
+
+TOP_MODULE = "cgla"
+
+
+def module_text(component: wiring.Component, name: str) -> str:
+    named = {port: (value, None) for port, (value, _) in ports(component).items()}
+    return verilog.convert(component, name=name, ports=named, emit_src=False)
+
+
+def unit_text(config: Config) -> str:
+    ops = ops_with(config.features)
+    unit = Unit(ops=ops, bank_words=bank_words(config), bus_bits=config.bus_bits)
+    return module_text(unit, UNIT_MODULE)
+
+
+@functools.cache
+def design_text(config: Config) -> str:
+    """The unit, the lane and the top, each written once."""
+    lane, top = module_text(Lane(config), LANE_MODULE), module_text(Top(config), TOP_MODULE)
+    return "\n".join((unit_text(config), lane, top))
