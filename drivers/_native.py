@@ -36,14 +36,14 @@ def shared_library(sources: Mapping[str, str], main: str, flags: Sequence[str]) 
     key = _cache.content_key(
         str(compiler.path),
         compiler.version,
-        _cpu_identity() if "-march=native" in flags else platform.machine(),
+        cpu_identity() if "-march=native" in flags else platform.machine(),
         *arguments,
         *(part for source in sorted(sources.items()) for part in source),
     )
     return _cache.cached("libraries", f"{Path(main).stem}-{key}", build) / _LIBRARY
 
 
-def _cpu_identity() -> str:
+def cpu_identity() -> str:
     """The instruction set, since machines that share a home folder share the cache."""
     with Path("/proc/cpuinfo").open() as lines:
         features = (line for line in lines if line.startswith(("flags", "Features", "isa")))

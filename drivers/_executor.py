@@ -1,0 +1,133 @@
+"""Gives a job's buffers their addresses, and runs its lists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+
+from ..rtl._isa import COMMAND_BYTES
+from ._commands import ADDRESS_COLUMN, CommandList, ListBuilder, Move
+from ._counters import Counters
+from ._double_buffer import Task, overlap, share_out
+from ._lanes import Lanes
+from ._link import Link
+from ._memory import ALIGNMENT, Memory, Resident, aligned
+from ._streaming import Portion, portions
+
+IMAGE, OUTPUT, FIRST_INPUT = range(3)  # A job's buffers.
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Each lane's list. All but the `setup` commands at its start can rely on the last job's."""
+
+    lists: Sequence[CommandList]
+    setup: int
+    image: np.ndarray  # What CONF and REGV read.
+    output_bytes: int
+
+    @classmethod
+    def of(
+        cls,
+        tasks: Sequence[Task],
+        setup: Sequence[Move],
+        image: np.ndarray,
+        *,
+        lanes: int,
+        output_bytes: int,
+    ) -> "Job":
+        lists = []
+        for share in share_out(tasks, lanes):
+            builder = ListBuilder()
+            for move in setup:
+                builder.move(move)
+            overlap(builder, share)
+            lists.append(builder.build())
+        return cls(lists, len(setup), image, output_bytes)
+
+
+class Executor:
+    """Runs a job in one ring if its buffers fit device memory, and in portions if they do not."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._lanes = Lanes(link)
+        self._memory = Memory(link)
+        self._images: dict[int, np.ndarray] = {}  # What each lane's units are configured with.
+        self.config = self._lanes.config
+        self.counters = Counters()
+
+    def keep(self, data: np.ndarray) -> Resident | np.ndarray:
+        """`data` as an input for many jobs: in device memory, if it fits."""
+        self._lanes.quiesce()
+        return self._memory.keep(data) or data
+
+    def run(self, job: Job, inputs: Sequence[Resident | np.ndarray]) -> np.ndarray:
+        """The output buffer, which is valid until the next call. Arrays are all `uint8`."""
+        self._lanes.quiesce()
+        lists = [self._needed(lane, job) for lane in range(len(job.lists))]
+        images, self._images = self._images, {}  # A failure leaves the units' state unknown.
+        output = self._run_whole(job, lists, inputs)
+        if output is None:
+            output = self._run_in_portions(job, lists, inputs)
+        self._images = images | dict.fromkeys(range(len(lists)), job.image)
+        return output
+
+    def _needed(self, lane: int, job: Job) -> CommandList:
+        whole = job.lists[lane]
+        if self._images.get(lane) is not job.image:
+            return whole
+        return CommandList(whole.words[job.setup :], whole.buffers[job.setup :], whole.most_clocks)
+
+    def _run_whole(
+        self, job: Job, lists: Sequence[CommandList], inputs: Sequence[Resident | np.ndarray]
+    ) -> np.ndarray | None:
+        scratch = self._memory.scratch
+        output, free = scratch.start, scratch.start + aligned(job.output_bytes)
+        addresses, writes = [], []
+        for data in (job.image, Resident(output, job.output_bytes), *inputs):
+            if isinstance(data, Resident):
+                addresses.append(data.address)
+            else:
+                addresses.append(free)
+                writes.append((free, data))
+                free += aligned(data.size)
+        bases = np.array([*addresses, 0], np.uint32)  # The last is for commands with no buffer.
+        rings = []
+        for commands in lists:
+            words = commands.words.copy()
+            words[:, ADDRESS_COLUMN] += bases[commands.buffers]
+            rings.append((free, len(words)))
+            writes.append((free, words.view(np.uint8).ravel()))
+            free += words.nbytes
+        if free > scratch.stop:
+            return None
+        for address, data in writes:
+            self._link.write_memory(address, data)
+        self.counters += self._lanes.run(rings, max(commands.most_clocks for commands in lists))
+        return self._link.read_memory(output, job.output_bytes)
+
+    def _run_in_portions(
+        self, job: Job, lists: Sequence[CommandList], inputs: Sequence[Resident | np.ndarray]
+    ) -> np.ndarray:
+        output = np.zeros(job.output_bytes, np.uint8)
+        buffers = (job.image, output, *inputs)
+        scratch = self._memory.scratch
+        share = len(scratch) // len(lists) // ALIGNMENT * ALIGNMENT
+        streams = (
+            portions(commands, buffers, scratch[lane * share : (lane + 1) * share])
+            for lane, commands in enumerate(lists)
+        )
+        most_clocks = max(commands.most_clocks for commands in lists)
+        for turn in zip_longest(*streams, fillvalue=Portion(scratch.start)):
+            rings = []
+            for portion in turn:
+                for address, data in portion.writes():
+                    self._link.write_memory(address, data)
+                rings.append((portion.list_address, portion.list_bytes // COMMAND_BYTES))
+            self.counters += self._lanes.run(rings, most_clocks)
+            for portion in turn:
+                for address, target in portion.reads:
+                    target[:] = self._link.read_memory(address, target.size)
+        return output

@@ -1,0 +1,42 @@
+"""The one seam between the driver and a lane, simulated or real."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+
+class Link(ABC):
+    """Registers, device memory and a wait. A failure of any of them raises `DeviceError`.
+
+    A link registers its class under the entry-point group `cgla.backends`.
+    """
+
+    memory: range  # The addresses, as the lanes see them, that the driver may use.
+
+    @classmethod
+    @abstractmethod
+    def open(cls, options: Mapping[str, Any], port: str | None) -> Self:
+        """Connect. `options` holds the `Config` fields that the user set."""
+
+    @abstractmethod
+    def read_register(self, address: int) -> int: ...
+
+    @abstractmethod
+    def write_register(self, address: int, value: int) -> None: ...
+
+    @abstractmethod
+    def read_memory(self, address: int, size: int) -> np.ndarray:
+        """`uint8[size]`, which need only stay valid until the link's next call."""
+
+    @abstractmethod
+    def write_memory(self, address: int, data: np.ndarray) -> None:
+        """`data` is `uint8[size]`."""
+
+    @abstractmethod
+    def wait(self, clocks: int) -> None:
+        """Return when no lane is busy, or once they have all had `clocks` clocks to finish."""
+
+    @abstractmethod
+    def close(self) -> None: ...

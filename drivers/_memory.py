@@ -1,0 +1,50 @@
+"""Device memory: buffers that stay at the top, and each call's scratch space below them."""
+
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._link import Link
+
+ALIGNMENT = 32  # The widest beat, and a command.
+
+
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
+
+
+@dataclass(frozen=True, eq=False)
+class Resident:
+    """A buffer that stays in device memory until this object is dropped."""
+
+    address: int
+    size: int
+
+
+class Memory:
+    """Residents take at most three quarters, so that a call always has room to stream through."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._start = aligned(link.memory.start)
+        self._stop = link.memory.stop - link.memory.stop % ALIGNMENT
+        self._floor = self._start + (self._stop - self._start) // 4
+        self._residents: weakref.WeakSet[Resident] = weakref.WeakSet()
+
+    @property
+    def scratch(self) -> range:
+        return range(self._start, min((r.address for r in self._residents), default=self._stop))
+
+    def keep(self, data: np.ndarray) -> Resident | None:
+        """Write `data` to the highest gap that holds it, if there is one."""
+        size, ceiling = aligned(data.size), self._stop
+        for resident in sorted(self._residents, key=lambda r: -r.address):
+            if ceiling - size >= resident.address + resident.size:
+                break
+            ceiling = resident.address
+        if ceiling - size < self._floor:
+            return None
+        self._link.write_memory(ceiling - size, data)
+        self._residents.add(resident := Resident(ceiling - size, size))
+        return resident

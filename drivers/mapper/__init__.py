@@ -1,0 +1,1 @@
+"""The kernel language, and the mapper that turns a kernel into the columns' programs."""

@@ -1,0 +1,150 @@
+"""A traced kernel: the graph of 32-bit values that one row's results depend on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ...rtl._isa import Format, Op
+
+
+class MappingError(ValueError):
+    """A kernel that the lane cannot run. The message names the cause and the kernel's line."""
+
+
+@dataclass(frozen=True)
+class Array:
+    """Data in the LMM. A stream has `width` elements a trip; a scalar has a `width` of 0."""
+
+    name: str
+    width: int
+
+
+@dataclass(frozen=True)
+class Constant:
+    bits: int
+
+
+@dataclass(frozen=True)
+class Read:
+    array: Array
+    element: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Converted:
+    source: "Node"
+    format: Format
+
+
+ZERO = Constant(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    op: Op
+    origin: str  # The kernel's file and line.
+    a: "Node" = ZERO
+    b: "Node" = ZERO
+    c: "Node" = ZERO
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    table: Array
+    index: "Node"
+    origin: str
+
+
+@dataclass(frozen=True, eq=False)
+class Upstream:
+    """`source` as the previous unit has it."""
+
+    source: "Node"
+    origin: str
+
+
+@dataclass(eq=False)
+class Carry:
+    """`initial` in a row's first trip, and afterwards the last trip's `update`."""
+
+    initial: "Node"
+    origin: str
+    update: "Node | None" = None
+
+
+@dataclass(frozen=True, eq=False)
+class Last:
+    """`source` in a row's last trip."""
+
+    source: "Node"
+
+
+Node = Constant | Read | Converted | Compute | Lookup | Upstream | Carry | Last
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    name: str
+    outputs: tuple[Node, ...]
+
+
+def operands(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Compute():
+            return node.a, node.b, node.c
+        case Converted() | Upstream() | Last():
+            return (node.source,)
+        case Lookup():
+            return (node.index,)
+        case Carry(update=None):
+            raise MappingError(f"the recurrence at {node.origin} is never updated")
+        case Carry(update=update) if update is not None:
+            return node.initial, update
+    return ()
+
+
+def in_order(roots: Iterable[Node]) -> list[Node]:
+    """Every node that `roots` need, after its operands. A carry comes before its update."""
+    order: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    updates: list[Node] = []
+    while stack or updates:
+        node, expanded = stack.pop() if stack else (updates.pop(), False)
+        if node in order:
+            continue
+        needs = operands(node)
+        if expanded:
+            order[node] = None
+            updates += needs[1:] if isinstance(node, Carry) else ()
+        else:
+            needs = needs[:1] if isinstance(node, Carry) else needs
+            stack += [(node, True), *((operand, False) for operand in reversed(needs))]
+    return list(order)
+
+
+def phases(nodes: list[Node]) -> dict[Node, int]:
+    """The earliest phase in which each node can be found.
+
+    Phase 2p + 1 is pass p's loop over the row. Values that hold for a whole row have even phases:
+    0 before the first loop, and 2p + 2 after pass p's.
+    """
+    found = dict.fromkeys(nodes, 0)
+    most = 2 * sum(isinstance(node, Last) for node in nodes) + 1
+    changed = True
+    while changed:
+        changed = False
+        for node in nodes:
+            needs = [found[operand] for operand in operands(node)]
+            phase = max(needs, default=0)
+            if isinstance(node, Last):
+                phase += phase % 2
+            elif _varies(node) or any(need % 2 for need in needs):
+                phase |= 1
+            if phase > most and isinstance(node, Carry):
+                raise MappingError(f"the recurrence at {node.origin} needs its own last value")
+            changed |= phase > found[node]
+            found[node] = max(found[node], phase)
+    return found
+
+
+def _varies(node: Node) -> bool:
+    return isinstance(node, Carry) or (isinstance(node, Read) and node.array.width > 0)

@@ -1,0 +1,1 @@
+"""Matrix products on the lane: tiling, packing and command lists."""
