@@ -1,0 +1,118 @@
+// The PE's ops and conversions, on one half of sixteen units at once.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#include "isa.h"
+
+constexpr int kWidth = 16;
+typedef uint32_t Bits __attribute__((vector_size(4 * kWidth), aligned(4), may_alias));
+typedef int32_t Ints __attribute__((vector_size(4 * kWidth)));
+typedef float Floats __attribute__((vector_size(4 * kWidth)));
+
+#define INLINE inline __attribute__((always_inline))
+
+constexpr uint32_t kSign = 0x80000000, kInfinity = 0x7F800000, kOne = 0x3F800000;
+
+INLINE Bits splat(uint32_t value) { return Bits{} + value; }
+INLINE Floats flushed(Bits x) { return Floats((x & kInfinity) == 0 ? x & kSign : x); }
+INLINE Bits canonical(Floats x) { return x != x ? splat(kNan) : Bits(x); }
+
+INLINE Bits fused(Bits a, Bits b, Bits c) {
+  Floats x = flushed(a), y = flushed(b), z = flushed(c);
+#ifdef __AVX512F__
+  z = _mm512_fmadd_ps(x, y, z);
+#else
+  for (int n = 0; n < kWidth; ++n) z[n] = __builtin_fmaf(x[n], y[n], z[n]);
+#endif
+  return canonical(flushed(Bits(z)));
+}
+
+INLINE Bits dot(Bits a, Bits b, Bits c) {
+  typedef int16_t Shorts __attribute__((vector_size(4 * kWidth)));
+  Shorts x = Shorts(a), y = Shorts(b);
+  Shorts x_even = x << 8 >> 8, y_even = y << 8 >> 8, x_odd = x >> 8, y_odd = y >> 8;
+#ifdef __AVX512BW__
+  return c + Bits(_mm512_madd_epi16(__m512i(x_even), __m512i(y_even))) +
+         Bits(_mm512_madd_epi16(__m512i(x_odd), __m512i(y_odd)));
+#else
+  Ints even = Ints(x_even * y_even), odd = Ints(x_odd * y_odd);
+  return c + Bits((even << 16 >> 16) + (even >> 16) + (odd << 16 >> 16) + (odd >> 16));
+#endif
+}
+
+// Sorts as the value does, with -0 below +0.
+INLINE Bits rank(Floats x) { return Ints(x) < 0 ? ~Bits(x) : Bits(x) | kSign; }
+
+INLINE Bits extreme(Bits a, Bits c, bool largest) {
+  Floats x = flushed(a), y = flushed(c);
+  Floats chosen = largest ? (rank(x) > rank(y) ? x : y) : (rank(x) < rank(y) ? x : y);
+  return x != x ? splat(kNan) : y != y ? splat(kNan) : Bits(chosen);
+}
+
+INLINE Bits from_fp16(Bits x) {
+  Bits magnitude = x & 0x7FFF, sign = x << 16 & kSign;
+  Bits subnormal = Bits(__builtin_convertvector(Ints(magnitude), Floats) * 0x1p-24f);
+  Bits finite = magnitude < 0x400 ? subnormal : (magnitude << 13) + (112 << 23);
+  return magnitude > 0x7C00 ? splat(kNan) : (magnitude == 0x7C00 ? splat(kInfinity) : finite) | sign;
+}
+
+INLINE Bits from_int32(Bits x) { return Bits(__builtin_convertvector(Ints(x), Floats)); }
+
+INLINE Bits to_int32(Bits a) {
+  Floats x = Floats(a);
+  Bits result;
+  for (int n = 0; n < kWidth; ++n) {
+    if (x[n] != x[n]) result[n] = 0;
+    else if (x[n] >= 0x1p31f) result[n] = kSign - 1;
+    else if (x[n] <= -0x1p31f) result[n] = kSign;
+    else result[n] = int32_t(__builtin_rintf(x[n]));
+  }
+  return result;
+}
+
+INLINE Bits to_fp16(Bits a) {
+  Bits magnitude = a & ~kSign;
+  // Adding 0.5 leaves a small value rounded to the subnormals' step, in the low bits.
+  Bits subnormal = Bits(flushed(magnitude) + 0.5f) - 0x3F000000;
+  Bits normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+  Bits finite = magnitude < 113 << 23 ? subnormal : magnitude < 143 << 23 ? normal : splat(0x7C00);
+  return magnitude > kInfinity ? splat(0x7E00) : finite | (a >> 31 << 15);
+}
+
+// Calls `each(f)`, where `f(a, b, c, high)` is the op on one half.
+template <class Each>
+INLINE void with_op(uint32_t op, Each each) {
+#define OP(name, value) \
+  case Op::name: return each([](Bits a, Bits b, Bits c, bool high) -> Bits { return value; })
+  switch (kOpSet >> op & 1 ? op : ~0u) {
+    OP(FMA, fused(a, b, c));
+    OP(FNMA, fused(a ^ kSign, b, c));
+    OP(FMUL, fused(a, b, splat(kSign)));
+    OP(FADD, fused(a, splat(kOne), c));
+    OP(FSUB, fused(a ^ kSign, splat(kOne), c));
+    OP(DOT, dot(a, b, c));
+    OP(ADD, c + a);
+    OP(MERGE, c + (high ? b : a));
+    OP(SUB, c - a);
+    OP(AND, c + (a & b));
+    OP(OR, c + (a | b));
+    OP(XOR, c + (a ^ b));
+    OP(SHL, c + (a << (b & 31)));
+    OP(SHR, c + (a >> (b & 31)));
+    OP(SAR, c + Bits(Ints(a) >> Ints(b & 31)));
+    OP(FMAX, extreme(a, c, true));
+    OP(FMIN, extreme(a, c, false));
+    OP(FLESS, flushed(a) < flushed(b) ? c + 1 : c);
+    OP(LESS, Ints(a) < Ints(b) ? c + 1 : c);
+    OP(SELECT, a != 0 ? b : c);
+    OP(TO_INT, c + to_int32(a));
+    OP(TO_FP16, c + to_fp16(a));
+    default: return each([](Bits, Bits, Bits c, bool) -> Bits { return c; });
+  }
+#undef OP
+}
