@@ -1,12 +1,13 @@
 """Gives a job's buffers their addresses, and runs its lists."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
 
-from ..rtl._isa import COMMAND_BYTES
 from ._commands import ADDRESS_COLUMN, CommandList, ListBuilder, Move
 from ._counters import Counters
 from ._double_buffer import Task, overlap, share_out
@@ -57,6 +58,14 @@ class Executor:
         self._images: dict[int, np.ndarray] = {}  # What each lane's units are configured with.
         self.config = self._lanes.config
         self.counters = Counters()
+        self.seconds = dict.fromkeys(("pack", "send", "wait", "unpack"), 0.0)  # The host's.
+        self.last_lists: Sequence[CommandList] = ()
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[activity] += time.perf_counter() - start
 
     def keep(self, data: np.ndarray) -> Resident | np.ndarray:
         """`data` as an input for many jobs: in device memory, if it fits."""
@@ -67,6 +76,7 @@ class Executor:
         """The output buffer, which is valid until the next call. Arrays are all `uint8`."""
         self._lanes.quiesce()
         lists = [self._needed(lane, job) for lane in range(len(job.lists))]
+        self.last_lists = lists
         images, self._images = self._images, {}  # A failure leaves the units' state unknown.
         output = self._run_whole(job, lists, inputs)
         if output is None:
@@ -103,10 +113,9 @@ class Executor:
             free += words.nbytes
         if free > scratch.stop:
             return None
-        for address, data in writes:
-            self._link.write_memory(address, data)
-        self.counters += self._lanes.run(rings, max(commands.most_clocks for commands in lists))
-        return self._link.read_memory(output, job.output_bytes)
+        self._ring(writes, rings, lists)
+        with self.timing("unpack"):
+            return self._link.read_memory(output, job.output_bytes)
 
     def _run_in_portions(
         self, job: Job, lists: Sequence[CommandList], inputs: Sequence[Resident | np.ndarray]
@@ -119,15 +128,22 @@ class Executor:
             portions(commands, buffers, scratch[lane * share : (lane + 1) * share])
             for lane, commands in enumerate(lists)
         )
-        most_clocks = max(commands.most_clocks for commands in lists)
         for turn in zip_longest(*streams, fillvalue=Portion(scratch.start)):
-            rings = []
-            for portion in turn:
-                for address, data in portion.writes():
-                    self._link.write_memory(address, data)
-                rings.append((portion.list_address, portion.list_bytes // COMMAND_BYTES))
-            self.counters += self._lanes.run(rings, most_clocks)
-            for portion in turn:
-                for address, target in portion.reads:
+            writes = [write for portion in turn for write in portion.writes()]
+            self._ring(writes, [(each.list_address, len(each.commands)) for each in turn], lists)
+            with self.timing("unpack"):
+                for address, target in (read for portion in turn for read in portion.reads):
                     target[:] = self._link.read_memory(address, target.size)
         return output
+
+    def _ring(
+        self,
+        writes: Sequence[tuple[int, np.ndarray]],
+        rings: Sequence[tuple[int, int]],
+        lists: Sequence[CommandList],
+    ) -> None:
+        with self.timing("send"):
+            for address, data in writes:
+                self._link.write_memory(address, data)
+        with self.timing("wait"):
+            self.counters += self._lanes.run(rings, max(each.most_clocks for each in lists))

@@ -1,5 +1,7 @@
 """The `cgla` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import importlib
+import pkgutil
 import signal
 import sys
 from types import FrameType
@@ -7,17 +9,16 @@ from typing import NoReturn
 
 import typer
 
-from . import _doctor, _model, _run, _transcribe
+from . import commands
 
 app = typer.Typer(
     help="Run real models on a programmable coarse-grained linear array.",
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(_transcribe.transcribe)
-app.command(context_settings={"allow_interspersed_args": False})(_run.run)
-app.command()(_model.model)
-app.command()(_doctor.doctor)
+for _, _name, _ in pkgutil.iter_modules(commands.__path__):
+    _module = importlib.import_module(f"{commands.__name__}.{_name}")
+    app.command(**getattr(_module, "SETTINGS", {}))(getattr(_module, _name.removeprefix("_")))
 
 
 def main() -> NoReturn:

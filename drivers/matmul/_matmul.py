@@ -8,7 +8,6 @@ from .._counters import Counters
 from .._executor import Executor
 from ._packing import pack_operand, unpack_results
 from ._plan import plan_matmul
-from ._tiling import Shape, ceil_div
 from ._weights import Weights
 
 
@@ -31,12 +30,15 @@ def matmul(executor: Executor, w: Weights, x: np.ndarray) -> np.ndarray:
     order = (*range(0, 2 * dims, 2), *range(1, 2 * dims, 2), 2 * dims, 2 * dims + 1)
     x = x.reshape(*split, n, k).transpose(order)
     batch, type = math.prod(w_batch), w._type
-    shape = Shape(batch, m, x.size // k // batch, ceil_div(k, type.trip_values))
+    rows = x.size // k // batch
 
-    plan = plan_matmul(shape, type, executor.config)
-    elements = type.activations(x.reshape(-1, k)).reshape(batch, shape.n, -1)
-    inputs = w._buffer(plan.weights, executor), pack_operand(elements, plan.activations)
-    y = unpack_results(executor.run(plan.job, inputs), plan.tiling)
+    with executor.timing("pack"):
+        plan = plan_matmul(type, executor.config, batch=batch, m=m, n=rows, k=k)
+        elements = type.activations(x.reshape(-1, k)).reshape(batch, rows, -1)
+        inputs = w._buffer(plan.weights, executor), pack_operand(elements, plan.activations)
+    results = executor.run(plan.job, inputs)
+    with executor.timing("unpack"):
+        y = unpack_results(results, plan.tiling)
     executor.counters += Counters(macs=macs)
     return y.reshape(*x.shape[:-1], m).transpose(np.argsort(order)).reshape(result_shape)
 

@@ -13,7 +13,7 @@ from ..kernels._matmul_types import MatmulType
 from ..mapper._placement import Program
 from ._dataflow import RESULT_WORDS, program
 from ._packing import Layout, layouts, result_bytes
-from ._tiling import Shape, Tiling, choose_tiling
+from ._tiling import Shape, Tiling, ceil_div, choose_tiling
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Plan:
 
 
 @functools.lru_cache(maxsize=256)
-def plan_matmul(shape: Shape, type: MatmulType, config: Config) -> Plan:
+def plan_matmul(type: MatmulType, config: Config, *, batch: int, m: int, n: int, k: int) -> Plan:
+    """`batch` counts the matrices of weights, and `n` all the rows that meet each."""
+    shape = Shape(batch, m, n, ceil_div(k, type.trip_values))
     return plan_tiling(choose_tiling(shape, type, config), config)
 
 

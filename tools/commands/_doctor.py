@@ -16,8 +16,8 @@ def doctor(
     ] = False,
 ) -> None:
     """Check the cache and the outside programs, and say how to get what is missing."""
-    from ..drivers import _programs
-    from ..drivers._errors import CglaError
+    from ...drivers import _programs
+    from ...drivers._errors import CglaError
 
     checks: dict[str, Callable[[], str]] = {
         "cache": _cache_state,
@@ -38,8 +38,8 @@ def doctor(
 
 
 def _cache_state() -> str:
-    from ..drivers import _cache
-    from ..drivers._errors import CglaError
+    from ...drivers import _cache
+    from ...drivers._errors import CglaError
 
     root = _cache.root()
     nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
@@ -49,7 +49,7 @@ def _cache_state() -> str:
 
 
 def _program_state(name: str, fetch: bool) -> str:
-    from ..drivers import _programs
+    from ...drivers import _programs
 
     program = _programs.find(name) if fetch else _programs.find_installed(name)
     if program is None:
@@ -58,8 +58,8 @@ def _program_state(name: str, fetch: bool) -> str:
 
 
 def _plugin_state() -> str:
-    from ..drivers import _programs
-    from ..drivers.ggml._launch import plugin
+    from ...drivers import _programs
+    from ...drivers.ggml._launch import plugin
 
     if _programs.find_installed("c++") is None:
         return "missing: compiled at first need"
@@ -67,7 +67,7 @@ def _plugin_state() -> str:
 
 
 def _models_state() -> str:
-    from ..drivers import _cache
+    from ...drivers import _cache
 
     names = sorted(path.name for path in Path(_cache.root(), "models").glob("[!.]*"))
     return ", ".join(names) or "none: downloaded at first need, or now with `cgla model tiny.en`"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from . import _options
+from .. import _options
 
 
 def model(
@@ -12,6 +12,6 @@ def model(
     quant: _options.Quant = None,
 ) -> None:
     """Download and convert a model, and print its path."""
-    from ..drivers.ggml._whisper_models import model_file
+    from ...drivers.ggml._whisper_models import model_file
 
     print(model_file(name, quant))

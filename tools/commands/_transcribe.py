@@ -5,10 +5,13 @@ from typing import Annotated
 
 import typer
 
-from . import _options
+from .. import _options
+from .._lane_options import LaneOptions, with_lane_options
 
 
+@with_lane_options()
 def transcribe(
+    lane: LaneOptions,
     audio: Annotated[
         Path,
         typer.Argument(
@@ -24,20 +27,13 @@ def transcribe(
     quant: _options.Quant = None,
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
-    backend: _options.Backend = "model",
-    lanes: _options.Lanes = None,
-    units: _options.Units = None,
-    lmm_kb: _options.LmmKb = None,
-    bus_bits: _options.BusBits = None,
-    features: _options.Features = None,
-    port: _options.Port = None,
 ) -> None:
     """Print the words of a recording, with whisper.cpp's matmuls on the lane."""
-    from . import _speech
+    from .. import _speech
 
     _speech.transcribe(
         audio,
-        lambda: _options.open_lane(backend, lanes, units, lmm_kb, bus_bits, features, port),
+        lane.open,
         model=model,
         quant=quant,
         flags=flags or (),

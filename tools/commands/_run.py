@@ -5,30 +5,27 @@ from typing import Annotated
 
 import typer
 
-from . import _options
+from .. import _options
+from .._lane_options import LaneOptions, with_lane_options
 
+SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
 PATIENCE = 7 * 24 * 3600  # Seconds. The program may be a server, or be waiting for its user.
 
 
+@with_lane_options()
 def run(
+    lane: LaneOptions,
     command: Annotated[
         list[str], typer.Argument(help="The program and its arguments.", metavar="PROGRAM")
     ],
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
-    backend: _options.Backend = "model",
-    lanes: _options.Lanes = None,
-    units: _options.Units = None,
-    lmm_kb: _options.LmmKb = None,
-    bus_bits: _options.BusBits = None,
-    features: _options.Features = None,
-    port: _options.Port = None,
 ) -> None:
     """Run your own build of a ggml program, with its matmuls on the lane."""
-    from ..drivers import _programs
-    from ..drivers._errors import CglaError
-    from ..drivers.ggml._launch import launch
-    from ._serving import check_outputs, serving
+    from ...drivers import _programs
+    from ...drivers._errors import CglaError
+    from ...drivers.ggml._launch import launch
+    from .._serving import check_outputs, serving
 
     name, *arguments = command
     program = shutil.which(name) or (name == "whisper-cli" and _programs.find(name).path)
@@ -36,7 +33,7 @@ def run(
         raise CglaError(f"there is no program {name}; check its path, and that it is executable")
     check_outputs(profile, trace)
     with (
-        _options.open_lane(backend, lanes, units, lmm_kb, bus_bits, features, port) as device,
+        lane.open() as device,
         serving(device, profile=profile, trace=trace) as server,
     ):
         launch([program, *arguments], server, patience=PATIENCE)

@@ -1,0 +1,92 @@
+"""The flags that every command which runs or builds the lane takes."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from ..drivers import Device
+    from ..rtl import Config
+
+Command = Callable[..., None]
+_HARDWARE = ("lanes", "units", "lmm_kb", "bus_bits", "features")
+
+
+def _flag(help: str, metavar: str = "N") -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Lane")
+
+
+@dataclasses.dataclass(frozen=True)
+class LaneOptions:
+    backend: Annotated[str, _flag("The link to the lane, such as model or rtl.", "NAME")] = "model"
+    lanes: Annotated[int | None, _flag("Lanes that work side by side.")] = None
+    units: Annotated[int | None, _flag("Units in each lane.")] = None
+    lmm_kb: Annotated[int | None, _flag("Local memory of each unit, in KB.")] = None
+    bus_bits: Annotated[int | None, _flag("Width of each lane's memory bus.")] = None
+    features: Annotated[
+        str | None, _flag("Optional op groups, separated by commas, or 'none'.", "NAMES")
+    ] = None
+    board: Annotated[str | None, _flag("Start from this board's configuration.", "NAME")] = None
+    port: Annotated[str | None, _flag("Where the hardware is attached.", "PATH")] = None
+
+    def given(self) -> dict[str, Any]:
+        """The `Config` fields that the flags and the board set."""
+        fields = {name: value for name in _HARDWARE if (value := getattr(self, name)) is not None}
+        if self.features is not None:
+            fields["features"] = feature_names(self.features)
+        if self.board is None:
+            return fields
+        from ..fpga._boards import board_config
+
+        return board_config(self.board).as_dict() | fields
+
+    def config(self, **defaults: Any) -> "Config":
+        from ..rtl import Config
+
+        return _checked(Config, **defaults | self.given())
+
+    def open(self) -> "Device":
+        from ..drivers import open_device
+
+        return _checked(open_device, backend=self.backend, port=self.port, **self.given())
+
+
+def feature_names(features: str) -> list[str]:
+    names = [name.strip() for name in features.split(",") if name.strip()]
+    return [] if names == ["none"] else names
+
+
+def with_lane_options(*, backend: str | None = "model") -> Callable[[Command], Command]:
+    """Turn a command's parameter `lane` into flags. With no `backend`, the link has none."""
+    flags = dict(inspect.signature(LaneOptions).parameters)
+    if backend is None:
+        del flags["backend"], flags["port"]
+    else:
+        flags["backend"] = flags["backend"].replace(default=backend)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            lane = LaneOptions(**{name: arguments.pop(name) for name in flags})
+            command(lane=lane, **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "lane"]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *flags.values())]
+        vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+        with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
+        return with_flags
+
+    return decorate
+
+
+def _checked(make: Callable[..., Any], **arguments: Any) -> Any:
+    from ..drivers._errors import CglaError
+
+    try:
+        return make(**arguments)
+    except ValueError as error:
+        raise CglaError(f"invalid configuration: {error}") from error
