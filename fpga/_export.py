@@ -1,0 +1,41 @@
+"""What a user needs to put the design into a project of their own."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..drivers._errors import CglaError
+from ..drivers._files import atomic_write, check_writable
+from ..rtl import Config
+from ..rtl._top import manager_names
+from ..rtl._verilog import design_text
+from ._register_formats import as_c_header, as_json, as_markdown
+
+
+def exported_files(config: Config) -> dict[str, bytes]:
+    script = Path(__file__).with_name("vivado.tcl").read_text()
+    texts = {
+        "cgla.v": design_text(config),
+        "cgla_registers.h": as_c_header(config),
+        "cgla_registers.json": as_json(config),
+        "cgla_registers.md": as_markdown(),
+        "cgla.tcl": script.replace("@MANAGERS@", " ".join(manager_names(config.lanes))),
+    }
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CglaError(
+            f"cannot make the folder {folder}: {error.strerror}; choose another path"
+        ) from error
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Checks every path first, so that a refusal leaves no mixture of old and new files."""
+    for name in files:
+        check_writable(folder / name)
+    for name, content in files.items():
+        with atomic_write(folder / name) as file:
+            file.write(content)
