@@ -1,0 +1,134 @@
+"""Memory behind an AXI4 manager, which checks every burst that it is sent."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import cocotb
+import numpy as np
+from cocotb.queue import Queue
+from cocotbext.axi import AxiBurstType, AxiBus, AxiResp, axi_channels
+
+from .._native_link import MEMORY_LATENCY
+from ._bench import Bench, clocks, now
+
+_PAGE_BYTES = 4096
+_PIPELINE_CLOCKS = 1.5  # Of a latency, spent in cocotbext-axi's channels.
+
+
+def throttle(channels: Iterable[Any], rng: np.random.Generator) -> None:
+    """Pause each channel at a rate of its own, in runs of a length of its own."""
+    for channel in channels:
+        rate, run = rng.choice([0, 0.2, 0.5, 0.7]), rng.choice([1, 1, 3, 20])
+        pauses = np.append(np.repeat(rng.random(61) < rate, run), False)
+        channel.pause = False
+        channel.set_pause_generator(itertools.cycle(pauses.tolist()) if rate else None)
+
+
+class BusMemory:
+    """Until `misbehave`, it has the timing of the `rtl` link's memory.
+
+    cocotbext-axi's own RAM has no latency and no DECERR, so this uses only its channels.
+    Addresses past `data` answer DECERR, and those in `failing` answer `failure`.
+    """
+
+    def __init__(self, bench: Bench, prefix: str, data: np.ndarray) -> None:
+        bus, wires = AxiBus.from_prefix(bench.dut, prefix), (bench.dut.clk, bench.dut.rst)
+        self._ar = axi_channels.AxiARSink(bus.read.ar, *wires)
+        self._r = axi_channels.AxiRSource(bus.read.r, *wires)
+        self._aw = axi_channels.AxiAWSink(bus.write.aw, *wires)
+        self._w = axi_channels.AxiWSink(bus.write.w, *wires)
+        self._b = axi_channels.AxiBSource(bus.write.b, *wires)
+        self._channels: list[Any] = [self._ar, self._r, self._aw, self._w, self._b]
+        self._bench = bench
+        self._data = data
+        self._beat_bytes = bench.config.bus_bits // 8
+        self._latencies = (MEMORY_LATENCY, MEMORY_LATENCY + 1)
+        self._tasks: list[Any] = []
+        self.failing = range(0)
+        self.failure = AxiResp.SLVERR
+        # The channels idle at X, which Icarus would spread through the design.
+        bench.drive(**{f"{prefix}_{name}": 0 for name in ("rdata", "rresp", "bresp")})
+        self.restart()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._open_bursts == 0 and self._w.empty() and self._r.idle() and self._b.idle()
+
+    def misbehave(self) -> None:
+        """Choose new back-pressure, idle cycles and latency."""
+        throttle(self._channels, self._bench.rng)
+        self._latencies = (2, int(self._bench.rng.choice([3, 10, 80])))
+
+    def restart(self) -> None:
+        """Forget every burst, as a reset does."""
+        for task in self._tasks:
+            task.cancel()
+        for channel in self._channels:
+            channel.clear()
+        self._open_bursts = 0
+        reads, writes = Queue(), Queue()
+        workers = self._read(reads), self._write(writes)
+        answers = self._answer(reads, self._r), self._answer(writes, self._b)
+        self._tasks = [cocotb.start_soon(each) for each in (*workers, *answers)]
+
+    async def _read(self, answers: Queue) -> None:
+        while True:
+            addresses = self._burst(await self._ar.recv(), "ar")
+            beats = [
+                axi_channels.AxiRTransaction(
+                    rdata=int.from_bytes(self._beat(address).tobytes(), "little"),
+                    rresp=self._response(address),
+                    rlast=address == addresses[-1],
+                )
+                for address in addresses
+            ]
+            answers.put_nowait((self._due(), beats))
+
+    async def _write(self, answers: Queue) -> None:
+        while True:
+            addresses = self._burst(await self._aw.recv(), "aw")
+            for address in addresses:
+                beat: Any = await self._w.recv()
+                actual = {"wlast": int(beat.wlast), "wstrb": int(beat.wstrb)}
+                wanted = {"wlast": int(address == addresses[-1]), "wstrb": 2**self._beat_bytes - 1}
+                self._bench.check("a beat", actual, wanted, address=address)
+                if self._response(address) == AxiResp.OKAY:
+                    data = int(beat.wdata).to_bytes(self._beat_bytes, "little")
+                    self._beat(address)[:] = np.frombuffer(data, np.uint8)
+            response = axi_channels.AxiBTransaction(bresp=max(map(self._response, addresses)))
+            answers.put_nowait((self._due(), [response]))
+
+    async def _answer(self, answers: Queue, channel: Any) -> None:
+        while True:
+            due, transactions = await answers.get()
+            if (delay := due - now() - _PIPELINE_CLOCKS) > 0:
+                await clocks(delay)
+            for transaction in transactions:
+                channel.send_nowait(transaction)
+            self._open_bursts -= 1
+
+    def _burst(self, request: Any, channel: str) -> range:
+        """The address of each beat."""
+        wanted = {"size": self._beat_bytes.bit_length() - 1, "burst": int(AxiBurstType.INCR)}
+        wanted |= {"id": 0, "prot": 0, "cache": 0b0011}
+        fields = {name: int(getattr(request, channel + name)) for name in (*wanted, "addr", "len")}
+        start = fields["addr"]
+        stop = start + (fields["len"] + 1) * self._beat_bytes
+        check = self._bench.check
+        check(f"a burst on {channel}", fields, fields | wanted)
+        check("a burst's last page", (stop - 1) // _PAGE_BYTES, start // _PAGE_BYTES, **fields)
+        check("a burst's offset in its beat", start % self._beat_bytes, 0, **fields)
+        self._open_bursts += 1
+        return range(start, stop, self._beat_bytes)
+
+    def _beat(self, address: int) -> np.ndarray:
+        return self._data[address : address + self._beat_bytes]
+
+    def _response(self, address: int) -> AxiResp:
+        if address >= self._data.size:
+            return AxiResp.DECERR
+        return self.failure if address in self.failing else AxiResp.OKAY
+
+    def _due(self) -> int:
+        return now() + int(self._bench.rng.integers(*self._latencies))
