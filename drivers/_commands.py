@@ -27,6 +27,16 @@ class Move(NamedTuple):
     span: int = 1
     first_unit: int = 0
 
+    def split(self, chunks: int) -> tuple["Move", "Move"]:
+        """Its first `chunks` chunks, and the rest."""
+        words = chunks * self.chunk
+        rest = self._replace(
+            start=self.start + words,
+            words=self.words - words,
+            first_unit=self.first_unit + chunks * self.span,
+        )
+        return self._replace(words=words), rest
+
     def encode(self, bank: int) -> int:
         fields = {
             "opcode": self.opcode,
@@ -92,6 +102,7 @@ class Stage(NamedTuple):
     loads: Sequence[Move]
     runs: Sequence[Run]
     drains: Sequence[Move]
+    preparations: Sequence[Run] = ()  # They run first, unless the first load was in place.
 
 
 @dataclass(frozen=True)

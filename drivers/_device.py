@@ -13,7 +13,8 @@ from ._counters import Counters
 from ._errors import DeviceError
 from ._executor import Executor
 from ._link import Link
-from .kernels._matmul_types import MATMUL_TYPES, MatmulType
+from .kernels._matmul_type import MatmulType
+from .kernels._matmul_types import MATMUL_TYPES
 from .matmul._matmul import matmul
 from .matmul._weights import Weights
 
@@ -44,7 +45,11 @@ class Device:
 
     @property
     def matmul_types(self) -> tuple[str, ...]:
-        return tuple(MATMUL_TYPES)
+        """The types of weights that this lane's features allow."""
+        can_expand = "bits" in self.config.features
+        return tuple(
+            name for name, type in MATMUL_TYPES.items() if can_expand or not type.expansions
+        )
 
     def matmul(self, w: np.ndarray | Weights, x: np.ndarray, type: str | None = None) -> np.ndarray:
         """`float32[..., N, M]`: each of x's N rows times each of w's M rows.
@@ -84,8 +89,10 @@ class Device:
             yield self._executor
 
     def _type(self, name: str | None) -> MatmulType:
-        if not isinstance(name, str) or name.lower() not in self.matmul_types:
-            raise ValueError(f"type must be one of {', '.join(self.matmul_types)}, not {name!r}")
+        if not isinstance(name, str) or name.lower() not in MATMUL_TYPES:
+            raise ValueError(f"type must be one of {', '.join(MATMUL_TYPES)}, not {name!r}")
+        if name.lower() not in self.matmul_types:
+            raise ValueError(f"{name} needs a lane with the feature 'bits'")
         return MATMUL_TYPES[name.lower()]
 
 

@@ -1,44 +1,30 @@
 """Orders a lane's work so that the DMA serves one bank while the PEs run on the other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ._commands import ListBuilder, Move, Stage
+from ._commands import ListBuilder, Move, Run, Stage
 
 Task = Sequence[Stage]  # Each stage may use what the one before it left in the bank.
 
 
-def overlap(builder: ListBuilder, tasks: Sequence[Task]) -> None:
-    """Append `tasks`. A LOAD is left out if the last one to its offset was the same."""
-    stages = list(_alternate(tasks))
-    in_place: dict[tuple[int, int], Move] = {}
-
-    def load(index: int) -> None:
-        bank, stage = stages[index]
-        for move in stage.loads:
-            if in_place.get((bank, move.offset)) != move:
-                in_place[bank, move.offset] = move
-                builder.move(move, bank)
-
-    def drain(index: int) -> None:
-        bank, stage = stages[index]
-        for move in stage.drains:
-            builder.move(move, bank)
-
+def overlap(builder: ListBuilder, tasks: Sequence[Task], beat_words: int) -> None:
+    """Append `tasks`, without the loads whose data are in place."""
+    stages = list(_without_reloads(_alternate(tasks)))
     for index, (bank, stage) in enumerate(stages):
-        follows_other = index > 0 and stages[index - 1][0] != bank
-        precedes_other = index + 1 < len(stages) and stages[index + 1][0] != bank
-        if not follows_other:
-            load(index)
-        # The list waits at each EXEC for the one before it, so transfers hide behind just one.
-        longest = max(range(len(stage.runs)), key=lambda n: stage.runs[n].slots)
-        for position, run in enumerate(stage.runs):
+        before, after = (
+            [other for other_bank, other in neighbour if other_bank != bank]
+            for neighbour in (stages[max(index - 1, 0) : index], stages[index + 1 : index + 2])
+        )
+        for move in () if before else stage.loads:
+            builder.move(move, bank)
+        hidden = [move for other in before for move in other.drains]
+        hidden += (move for other in after for move in other.loads)
+        for run, moves in zip(stage.runs, _deal(hidden, stage.runs, beat_words), strict=True):
             builder.run(run, bank)
-            if position == longest and follows_other:
-                drain(index - 1)
-            if position == longest and precedes_other:
-                load(index + 1)
-        if not precedes_other:
-            drain(index)
+            for move in moves:
+                builder.move(move, 1 - bank)
+        for move in () if after else stage.drains:
+            builder.move(move, bank)
 
 
 def share_out(tasks: Sequence[Task], lanes: int) -> list[Sequence[Task]]:
@@ -59,3 +45,33 @@ def _alternate(tasks: Sequence[Task]) -> Iterator[tuple[int, Stage]]:
             for bank, task in enumerate(pair):
                 if position < len(task):
                     yield bank, task[position]
+
+
+def _without_reloads(stages: Iterable[tuple[int, Stage]]) -> Iterator[tuple[int, Stage]]:
+    """A LOAD is in place if the bank's last one to that offset was the same."""
+    in_place: dict[tuple[int, int], Move] = {}
+    for bank, stage in stages:
+        loads = [move for move in stage.loads if in_place.get((bank, move.offset)) != move]
+        in_place |= {(bank, move.offset): move for move in loads}
+        preparations = stage.preparations if loads and loads[0] is stage.loads[0] else ()
+        yield bank, Stage(loads, (*preparations, *stage.runs), stage.drains)
+
+
+def _deal(moves: list[Move], runs: Sequence[Run], beat_words: int) -> Iterator[list[Move]]:
+    """The moves to follow each EXEC. The list waits at the next, so each hides only its own."""
+    slots = [run.slots for run in runs]
+    words = sum(move.words for move in moves)
+    if words <= max(slots) * beat_words:
+        yield from (moves if n == slots.index(max(slots)) else [] for n in range(len(runs)))
+        return
+    for own in slots[:-1]:
+        hand, room = [], words * own // sum(slots)
+        while moves and moves[0].chunk <= room:
+            move, moves = moves[0], moves[1:]
+            if move.words > room:
+                move, rest = move.split(room // move.chunk)
+                moves = [rest, *moves]
+            hand.append(move)
+            room -= move.words
+        yield hand
+    yield moves

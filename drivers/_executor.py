@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 import numpy as np
 
+from ..rtl._config import Config, beat_words
 from ._commands import ADDRESS_COLUMN, CommandList, ListBuilder, Move
 from ._counters import Counters
 from ._double_buffer import Task, overlap, share_out
@@ -34,16 +35,16 @@ class Job:
         tasks: Sequence[Task],
         setup: Sequence[Move],
         image: np.ndarray,
+        config: Config,
         *,
-        lanes: int,
         output_bytes: int,
     ) -> "Job":
         lists = []
-        for share in share_out(tasks, lanes):
+        for share in share_out(tasks, config.lanes):
             builder = ListBuilder()
             for move in setup:
                 builder.move(move)
-            overlap(builder, share)
+            overlap(builder, share, beat_words(config))
             lists.append(builder.build())
         return cls(lists, len(setup), image, output_bytes)
 

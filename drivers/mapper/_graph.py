@@ -86,11 +86,15 @@ class Graph:
     name: str
     outputs: tuple[Node, ...]
 
+    @property
+    def output_names(self) -> list[str]:
+        return [f"{self.name} result {position}" for position in range(len(self.outputs))]
+
 
 def operands(node: Node) -> tuple[Node, ...]:
     match node:
         case Compute():
-            return node.a, node.b, node.c
+            return node.c, node.a, node.b  # The addend first, so a sum uses each term at once.
         case Converted() | Upstream() | Last():
             return (node.source,)
         case Lookup():

@@ -19,16 +19,18 @@ class Lowered:
     passes: list[list[Instruction]]
     outputs: list[Array]
     temporaries: list[Array]  # They carry values from one pass to a later one, in the LMM.
-    pinned: dict[int, int]  # Registers by the constant that they hold.
 
 
-def lower(kernel: Graph, shared: Collection[str]) -> Lowered:
-    """Both halves of the PE read the same element of the `shared` arrays, two to a word."""
-    return _Lowering(kernel, shared).result
+def lower(kernel: Graph, shared: Collection[str], pinned: dict[int, int]) -> Lowered:
+    """Both halves of the PE read the same element of the `shared` arrays, two to a word.
+
+    `pinned` has the registers of constants, by their bits, and may gain more.
+    """
+    return _Lowering(kernel, shared, pinned).result
 
 
 class _Lowering:
-    def __init__(self, kernel: Graph, shared: Collection[str]) -> None:
+    def __init__(self, kernel: Graph, shared: Collection[str], pinned: dict[int, int]) -> None:
         nodes = graph.in_order(kernel.outputs)
         self._name = kernel.name
         self._shared = shared
@@ -36,7 +38,7 @@ class _Lowering:
         self._passes: dict[int, list[Instruction]] = defaultdict(list)
         self._homes: dict[Node, Instruction | Variable] = {}
         self._spills: dict[Node, Array] = {}
-        self._pinned: dict[int, int] = {}
+        self._pinned = pinned
         self._receipts: dict[int, Instruction] = {}
 
         for node in nodes:
@@ -45,20 +47,23 @@ class _Lowering:
             if isinstance(node, graph.Carry):
                 self._close(node)
         outputs = []
-        for position, node in enumerate(kernel.outputs):
-            outputs.append(Array(f"result {position}", self._phases[node] % 2))
+        for name, node in zip(kernel.output_names, kernel.outputs, strict=True):
+            outputs.append(Array(name, self._phases[node] % 2))
             self._store(node, outputs[-1])
         for node in nodes:
             if isinstance(node, graph.Carry):
                 self._start(node)
         passes = [self._passes[index] for index in sorted(self._passes)]
-        self.result = Lowered(passes, outputs, list(self._spills.values()), self._pinned)
+        if all(each.part == Part.PROLOGUE for each in passes[0]) and len(passes) == 1:
+            for each in passes[0]:
+                each.part = Part.BODY  # Every pass needs one.
+        self.result = Lowered(passes, outputs, list(self._spills.values()))
 
     def _define(self, node: Node) -> None:
         phase = self._phases[node]
         match node:
             case graph.Compute():
-                a, b, c = (self._argument(operand, phase) for operand in graph.operands(node))
+                a, b, c = (self._argument(operand, phase) for operand in (node.a, node.b, node.c))
                 self._homes[node] = self._legal(node.op, phase, node.origin, a, b, c)
             case graph.Lookup():
                 index = self._in_register(self._argument(node.index, phase), phase, node.origin)

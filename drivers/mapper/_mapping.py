@@ -1,17 +1,17 @@
 """Maps a kernel: lowers it, and finds each pass's shortest schedule that fits the registers."""
 
-import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from ...rtl import _isa
 from ._allocation import Holder, allocate
 from ._graph import Array, Graph, MappingError
-from ._instructions import Instruction
+from ._instructions import Instruction, Part
 from ._lowering import lower
-from ._schedule import Priority, Schedule
+from ._schedule import Schedule
 
-_SHUFFLES = 12
+_WINDOWS = (24, 8, 4, 2, 1)
 _RESERVATIONS = ((), (1,), (0, 1))  # A pass's last stores take port B from its first steps.
 
 
@@ -25,20 +25,27 @@ class Pass:
 class Mapping:
     """What one column does. Every column of every unit repeats it, each on two rows."""
 
-    name: str
     passes: list[Pass]
     outputs: list[Array]
     temporaries: list[Array]
     pinned: dict[int, int]
 
 
-def map_kernel(kernel: Graph, *, features: tuple[str, ...], shared: Collection[str]) -> Mapping:
-    lowered = lower(kernel, shared)
-    for instructions in lowered.passes:
+def map_kernels(
+    kernels: Sequence[Graph], *, features: tuple[str, ...], shared: Collection[str]
+) -> Mapping:
+    """One program for all of `kernels`, with their passes in order."""
+    pinned: dict[int, int] = {}
+    lowered = [lower(kernel, shared, pinned) for kernel in kernels]
+    passes = [instructions for each in lowered for instructions in each.passes]
+    for instructions in passes:
         _check_features(instructions, features)
-    available = _isa.REGISTERS - len(lowered.pinned)
-    passes = [_best(instructions, available) for instructions in lowered.passes]
-    return Mapping(kernel.name, passes, lowered.outputs, lowered.temporaries, lowered.pinned)
+    return Mapping(
+        [_best(instructions, _isa.REGISTERS - len(pinned)) for instructions in passes],
+        [array for each in lowered for array in each.outputs],
+        [array for each in lowered for array in each.temporaries],
+        pinned,
+    )
 
 
 def _check_features(instructions: Sequence[Instruction], features: tuple[str, ...]) -> None:
@@ -51,28 +58,39 @@ def _check_features(instructions: Sequence[Instruction], features: tuple[str, ..
 
 
 def _best(instructions: Sequence[Instruction], available: int) -> Pass:
-    schedules = [
-        Schedule(instructions, priority, reserved)
-        for priority in _priorities(instructions)
-        for reserved in _RESERVATIONS
-    ]
-    errors = []
-    for schedule in sorted(schedules, key=lambda each: each.cost):
+    perfect = sum(each.part == Part.BODY for each in instructions), len(instructions)
+    best, errors = None, []
+    for order, window, reserved in product(_orders(instructions), _WINDOWS, _RESERVATIONS):
+        schedule = Schedule(order, window=window, reserved=reserved)
         try:
-            return Pass(schedule, allocate(schedule, available))
+            if best is None or schedule.cost < best.schedule.cost:
+                best = Pass(schedule, allocate(schedule, available))
         except MappingError as error:
             errors.append(error)
-    raise errors[0]
+        if best and best.schedule.cost == perfect:
+            break
+    if best is None:
+        raise errors[-1]
+    return best
 
 
-def _priorities(instructions: Sequence[Instruction]) -> Iterator[Priority]:
-    """The formula's order, which needs few registers; then the critical path, with some noise."""
-    yield {each: position for position, each in enumerate(instructions)}.__getitem__
+def _orders(instructions: Sequence[Instruction]) -> list[list[Instruction]]:
+    """The critical path first; and the formula's order. Both keep each after those it needs."""
+    needs = {
+        each: [need for need, _ in each.needs if need.part == each.part] for each in instructions
+    }
+    formula: dict[Instruction, None] = {}
+
+    def visit(instruction: Instruction) -> None:
+        for need in needs[instruction]:
+            if need not in formula:
+                visit(need)
+        formula[instruction] = None
+
+    for each in instructions:
+        visit(each)
     depths = dict.fromkeys(instructions, 0)
-    for each in reversed(instructions):
+    for each in reversed(formula):
         for need, age in each.needs:
             depths[need] = min(depths[need], depths[each] - age)
-    yield depths.__getitem__
-    noise = random.Random(0)
-    for _ in range(_SHUFFLES):
-        yield {each: depth + 3 * noise.random() for each, depth in depths.items()}.__getitem__
+    return [sorted(formula, key=depths.__getitem__), list(formula)]

@@ -1,7 +1,6 @@
 """Places mapped kernels on the four columns, as the words that CONF and REGV load."""
 
 from collections.abc import Mapping as Dict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,7 +32,7 @@ class Place(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Program:
     image: np.ndarray  # uint8: the steps, then the registers if any is pinned.
-    bounds: list[Bounds]  # Of every pass of every kernel, in order.
+    bounds: list[Bounds]  # Of each pass.
 
     def setup(self, buffer: int, units: int) -> list[Move]:
         """The commands that give the program to the first `units` units."""
@@ -44,28 +43,28 @@ class Program:
         return moves
 
 
-def place(mappings: Sequence[Mapping], places: Dict[str, Place]) -> Program:
+def place(mapping: Mapping, places: Dict[str, Place]) -> Program:
     steps: list[int] = []
     bounds = []
-    registers = np.zeros((COLUMNS, _isa.REGISTERS, 2), np.uint32)
-    for mapping in mappings:
+    for each in mapping.passes:
+        schedule, first = each.schedule, len(steps) // COLUMNS
+        ends = (0, schedule.body, schedule.epilogue, len(schedule.steps))
+        bounds.append(Bounds(*(first + end for end in ends)))
+        if bounds[-1].end > _isa.STEPS:
+            late = min(
+                schedule.positions, key=lambda i: abs(first + schedule.positions[i] - _isa.STEPS)
+            )
+            raise MappingError(f"out of steps at {late.origin}: a column has {_isa.STEPS}")
+        steps += (
+            pack(_isa.Step, _step(issue, each, places, column))
+            for issue in schedule.steps
+            for column in range(COLUMNS)
+        )
+    image = as_bytes(steps, _isa.STEP_WORDS * 8)
+    if mapping.pinned:
+        registers = np.zeros((COLUMNS, _isa.REGISTERS, 2), np.uint32)
         for bits, register in mapping.pinned.items():
             registers[:, register] = bits
-        for each in mapping.passes:
-            schedule, first = each.schedule, len(steps) // COLUMNS
-            ends = (0, schedule.body, schedule.epilogue, len(schedule.steps))
-            bounds.append(Bounds(*(first + end for end in ends)))
-            if bounds[-1].end > _isa.STEPS:
-                late = schedule.steps[_isa.STEPS - first :]
-                origin = next((i.instruction.origin for i in late if i.instruction), mapping.name)
-                raise MappingError(f"out of steps at {origin}: a column has {_isa.STEPS}")
-            steps += (
-                pack(_isa.Step, _step(issue, each, places, column))
-                for issue in schedule.steps
-                for column in range(COLUMNS)
-            )
-    image = as_bytes(steps, _isa.STEP_WORDS * 8)
-    if any(mapping.pinned for mapping in mappings):
         image = np.concatenate([image, registers.view(np.uint8).ravel()])
     return Program(image, bounds)
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from ...rtl._isa import STORE_DELAY
 from ._instructions import Instruction, Part, Variable, Word
 
-Priority = Callable[[Instruction], float]  # The lowest goes first.
-
 
 @dataclass(frozen=True)
 class Issue:
@@ -20,15 +18,21 @@ class Issue:
 
 
 class Schedule:
-    """List scheduling, a part at a time. Port B stays free in the `reserved` steps."""
+    """List scheduling, a part at a time, among the next `window` instructions.
+
+    A narrow window needs few registers, and a wide one hides more latency. Port B stays free in
+    the `reserved` steps.
+    """
 
     def __init__(
-        self, instructions: Sequence[Instruction], priority: Priority, reserved: Sequence[int]
+        self, instructions: Sequence[Instruction], *, window: int, reserved: Sequence[int]
     ) -> None:
+        self._window = window
+        self._needs = {each: each.needs for each in instructions}
         self.steps: list[Issue] = []
         self.positions: dict[Instruction, int] = {}
         self._taken = set(reserved)  # Steps in which port B cannot read.
-        parts = [sorted((i for i in instructions if i.part == p), key=priority) for p in Part]
+        parts = [[each for each in instructions if each.part == part] for part in Part]
 
         self._place(parts[Part.PROLOGUE])
         self._pad_until(lambda: self._is_settled(parts[Part.BODY]))
@@ -47,7 +51,7 @@ class Schedule:
         waiting, held = list(waiting), None
         while waiting:
             now = len(self.steps)
-            ready = [each for each in waiting if self._is_ready(each, now)]
+            ready = [each for each in waiting[: self._window] if self._is_ready(each, now)]
             issues = (issue for each in ready if (issue := self._with_ports(each, held, now)))
             issue = next(issues, None) or self._prefetch(ready, held, now)
             self.steps.append(issue)
@@ -59,7 +63,9 @@ class Schedule:
                     self._taken.add(now + STORE_DELAY)
 
     def _is_ready(self, instruction: Instruction, now: int) -> bool:
-        return all(self.positions.get(need, now) + age <= now for need, age in instruction.needs)
+        return all(
+            self.positions.get(need, now) + age <= now for need, age in self._needs[instruction]
+        )
 
     def _with_ports(self, instruction: Instruction, held: Word | None, now: int) -> Issue | None:
         # A store's address comes from port B's address generator.

@@ -9,7 +9,7 @@ from ...rtl._isa import Opcode
 from .._commands import Move, Run, Stage, Walk
 from .._double_buffer import Task
 from .._executor import FIRST_INPUT, IMAGE, OUTPUT, Job
-from ..kernels._matmul_types import MatmulType
+from ..kernels._matmul_type import MatmulType
 from ..mapper._placement import Program
 from ._dataflow import RESULT_WORDS, program
 from ._packing import Layout, layouts, result_bytes
@@ -34,12 +34,12 @@ def plan_matmul(type: MatmulType, config: Config, *, batch: int, m: int, n: int,
 
 
 def plan_tiling(tiling: Tiling, config: Config) -> Plan:
-    code = program(tiling.dataflow, config.features, continues=tiling.chunks > 1)
+    code = program(tiling.dataflow, config.features, in_chunks=tiling.chunks > 1)
     job = Job.of(
         list(_tasks(tiling, code)),
         code.setup(IMAGE, config.units),
         code.image,
-        lanes=config.lanes,
+        config,
         output_bytes=result_bytes(tiling),
     )
     spread, shared = layouts(tiling)
@@ -53,14 +53,31 @@ def _tasks(tiling: Tiling, code: Program) -> Iterator[Task]:
     spread, shared = layouts(tiling)
     spread_buffer = FIRST_INPUT + (not tiling.dataflow.spreads_weights)
     shared_buffer = FIRST_INPUT + tiling.dataflow.spreads_weights
-    shared_at = tiling.spread * spread.group_words
+    expanded, expanded_words = (
+        tiling.dataflow.expanded,
+        tiling.group_words(tiling.dataflow.expanded),
+    )
+    expanded_at = tiling.spread * spread.group_words
+    shared_at = expanded_at + tiling.spread * expanded_words
     results_at = shared_at + tiling.shared * shared.group_words
     group_results, result_groups = tiling.shared * RESULT_WORDS, tiling.padded_spread_groups
     walks = (
         Walk(0, (spread.role.trip_words, 0, spread.group_words)),
         Walk(shared_at, (shared.role.trip_words, shared.group_words, 0)),
         Walk(results_at, (0, RESULT_WORDS, group_results)),
+        Walk(expanded_at, (expanded.trip_words, 0, expanded_words)),
     )
+
+    def expansions(trips: int, each: int, units: int) -> Iterator[Run]:
+        source, target, columns = 0, expanded_at, expanded.columns
+        for expansion, bounds in zip(tiling.dataflow.type.expansions, code.bounds, strict=False):
+            reads, writes = expansion.reads * columns, expansion.writes * columns
+            packed = Walk(source, (reads, spread.role.trip_words, spread.group_words))
+            unpacked = Walk(target, (writes, expanded.trip_words, expanded_words))
+            yield Run(
+                bounds, (expansion.repeats, trips, each), (packed, *walks[1:3], unpacked), units
+            )
+            source, target = source + reads * expansion.repeats, target + writes * expansion.repeats
 
     def stages(batch: int, first: int, each: int, units: int, tile: int) -> Iterator[Stage]:
         first_shared = tile * tiling.shared
@@ -77,8 +94,11 @@ def _tasks(tiling: Tiling, code: Program) -> Iterator[Task]:
                 Move(Opcode.LOAD, shared_buffer, common_start, common, shared_at, common, units),
             )
             trips = min(tiling.trips, tiling.shape.trips - chunk * tiling.trips)
-            run = Run(code.bounds[chunk > 0], (trips, shared_groups, each), walks, units)
-            yield Stage(loads, (run,), (drain,) if chunk == tiling.chunks - 1 else ())
+            runs = [Run(code.bounds[-1], (trips, shared_groups, each), walks, units)]
+            if chunk == 0 and tiling.chunks > 1:
+                runs.insert(0, Run(code.bounds[-2], (1, shared_groups, each), walks, units))
+            drains = (drain,) if chunk == tiling.chunks - 1 else ()
+            yield Stage(loads, runs, drains, list(expansions(trips, each, units)))
 
     for batch in range(tiling.shape.batch):
         for spread_tile in tiling.spread_tiles():

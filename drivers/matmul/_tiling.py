@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...rtl._config import Config, bank_words, beat_words
 from ...rtl._isa import COLUMNS
-from ..kernels._matmul_types import MatmulType
+from ..kernels._matmul_type import MatmulType
 from ._dataflow import RESULT_WORDS, Dataflow, Role, dataflows, program
 
 _COMMAND_CLOCKS = 12  # Fetching and decoding one.
@@ -69,10 +69,13 @@ def ceil_div(a: int, b: int) -> int:
 
 def choose_tiling(shape: Shape, type: MatmulType, config: Config) -> Tiling:
     def costed(dataflow: Dataflow) -> Iterator[tuple[float, Tiling]]:
-        bounds = program(dataflow, config.features, continues=False).bounds[0]
-        trip_clocks = COLUMNS * (bounds.epilogue - bounds.body)
+        bounds = program(dataflow, config.features, in_chunks=False).bounds
+        *expansions, product = (COLUMNS * (each.end - each.body) for each in bounds)
+        expansion = sum(
+            n * each.repeats for n, each in zip(expansions, type.expansions, strict=True)
+        )
         for tiling in _candidates(shape, dataflow, config):
-            yield _clocks(tiling, trip_clocks, config), tiling
+            yield _clocks(tiling, product, expansion, config), tiling
 
     options = (option for dataflow in dataflows(type) for option in costed(dataflow))
     return min(options, key=lambda option: option[0])[1]
@@ -101,12 +104,13 @@ def _even_sizes(total: int, most: int) -> Iterator[int]:
 def _candidates(shape: Shape, dataflow: Dataflow, config: Config) -> Iterator[Tiling]:
     capacity, beat = bank_words(config), beat_words(config)
     spread_groups, shared_groups = _groups(shape, dataflow)
-    roles = dataflow.spread, dataflow.shared
+    roles = dataflow.spread, dataflow.expanded, dataflow.shared
     # With few rows, narrower tiles give every lane and both banks some.
     parts = (1, config.lanes, 2 * config.lanes)
     widths = sorted({min(config.units, ceil_div(spread_groups, part)) for part in parts})
     for trips in _even_sizes(shape.trips, capacity // sum(role.trip_words for role in roles)):
-        spread_words, shared_words = (_group_words(role, trips, beat) for role in roles)
+        *own_words, shared_words = (_group_words(role, trips, beat) for role in roles)
+        spread_words = sum(own_words)
         most_spread = (capacity - shared_words) // (spread_words + RESULT_WORDS)
         for units in widths:
             for spread in _even_sizes(ceil_div(spread_groups, units), most_spread):
@@ -116,7 +120,7 @@ def _candidates(shape: Shape, dataflow: Dataflow, config: Config) -> Iterator[Ti
                     yield Tiling(shape, dataflow, beat, units, spread, shared, trips)
 
 
-def _clocks(tiling: Tiling, trip_clocks: int, config: Config) -> float:
+def _clocks(tiling: Tiling, trip_clocks: int, expansion_clocks: int, config: Config) -> float:
     """An estimate: the busier of the PEs and the DMA, and what the other cannot hide behind it."""
     shape, dataflow, chunks, beat = tiling.shape, tiling.dataflow, tiling.chunks, tiling.beat
     spread_groups, shared_groups = _groups(shape, dataflow)
@@ -125,16 +129,19 @@ def _clocks(tiling: Tiling, trip_clocks: int, config: Config) -> float:
     tasks = shape.batch * spread_tiles * shared_tiles
     lane_tasks = ceil_div(tasks, config.lanes)
 
-    sum_clocks = shape.trips * trip_clocks + (chunks - 1) * 2 * COLUMNS
-    sums = shape.batch * ceil_div(spread_groups, tiling.units) * shared_groups
-    compute = sums * sum_clocks / tasks + chunks * _COMMAND_CLOCKS
+    # With K whole, a spread tile stays in both banks while the shared tiles pass by.
+    reloads = 1 if chunks > 1 else min(1, 2 / min(shared_tiles, lane_tasks))
+    sum_clocks = shape.trips * trip_clocks + (chunks > 1) * (2 * chunks + 1) * COLUMNS
+    group_clocks = (
+        shared_groups / shared_tiles * sum_clocks + reloads * shape.trips * expansion_clocks
+    )
+    compute = ceil_div(spread_groups, tiling.units) / spread_tiles * group_clocks
+    compute += chunks * _COMMAND_CLOCKS
 
     tile_groups = spread_groups / spread_tiles
     spread_load = tile_groups * tiling.group_words(dataflow.spread) / beat + _LATENCY
     shared_load = tiling.shared * tiling.group_words(dataflow.shared) / beat + _LATENCY
     drain = tile_groups * tiling.shared * RESULT_WORDS / beat + _LATENCY + config.units
-    # With K whole, a spread tile stays in both banks while the shared tiles pass by.
-    reloads = 1 if chunks > 1 else min(1, 2 / min(shared_tiles, lane_tasks))
     moving = chunks * (reloads * spread_load + shared_load + 4 * _COMMAND_CLOCKS) + drain
 
     ends = spread_load + shared_load + drain

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._executor import Executor
 from .._memory import Resident
-from ..kernels._matmul_types import MatmulType
+from ..kernels._matmul_type import MatmulType
 from ._packing import Layout, pack_operand
 
 _LAYOUTS_KEPT = 2  # A model uses one for its prompt and one for each token.
@@ -28,7 +28,10 @@ class Weights:
             raise ValueError(
                 f"a {type.name} row is blocks of {type.block_items} bytes, not {rows.shape[-1]}"
             )
-        self._rows = rows.copy() if owner else rows
+        flat = rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
+        self._elements = type.weights(flat) if flat.size else flat
+        if owner and np.may_share_memory(self._elements, rows):
+            self._elements = self._elements.copy()
         self._type = type
         self._owner = owner
         self._shape = (*rows.shape[:-1], blocks * type.block_values)
@@ -57,6 +60,5 @@ class Weights:
         return buffer
 
     def _pack(self, layout: Layout) -> np.ndarray:
-        elements = self._type.weights(self._rows.reshape(-1, self._rows.shape[-1]))
         batch = math.prod(self._shape[:-2])
-        return pack_operand(elements.reshape(batch, self._shape[-2], -1), layout)
+        return pack_operand(self._elements.reshape(batch, self._shape[-2], -1), layout)
