@@ -17,6 +17,8 @@ from .kernels._matmul_type import MatmulType
 from .kernels._matmul_types import MATMUL_TYPES
 from .matmul._matmul import matmul
 from .matmul._weights import Weights
+from .rows._kernel import Kernel
+from .rows._run import run
 
 
 class Device:
@@ -68,6 +70,15 @@ class Device:
         """A handle for `matmul`. It is packed once, and stays in device memory if it fits."""
         with self._in_use() as executor:
             return Weights(w, self._type(type), executor)
+
+    def run(self, kernel: Kernel, /, *arguments: Any, **named: Any) -> Any:
+        """The kernel's results, as arrays, for each row of its arguments.
+
+        Streams and scalars broadcast together as in NumPy. Floats are `float32` on the lane, and
+        integers `int32`. A kernel that the lane cannot hold raises `MappingError`.
+        """
+        with self._in_use() as executor:
+            return run(executor, kernel, arguments, named)
 
     def close(self) -> None:
         if self._is_open:

@@ -1,7 +1,7 @@
 """Gives a job's buffers their addresses, and runs its lists."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -38,12 +38,15 @@ class Job:
         config: Config,
         *,
         output_bytes: int,
+        keep_bank: bool = True,
     ) -> "Job":
+        """Unless they `keep_bank`, a task's stages run one after another, on the banks in turn."""
         lists = []
         for share in share_out(tasks, config.lanes):
             builder = ListBuilder()
             for move in setup:
                 builder.move(move)
+            share = share if keep_bank else [[stage] for task in share for stage in task]
             overlap(builder, share, beat_words(config))
             lists.append(builder.build())
         return cls(lists, len(setup), image, output_bytes)
@@ -59,8 +62,9 @@ class Executor:
         self._images: dict[int, np.ndarray] = {}  # What each lane's units are configured with.
         self.config = self._lanes.config
         self.counters = Counters()
-        self.seconds = dict.fromkeys(("pack", "send", "wait", "unpack"), 0.0)  # The host's.
+        self.seconds: dict[str, float] = dict.fromkeys(("pack", "send", "wait", "unpack"), 0.0)
         self.last_lists: Sequence[CommandList] = ()
+        self.on_job: Callable[[Sequence[CommandList]], None] | None = None
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
@@ -78,6 +82,8 @@ class Executor:
         self._lanes.quiesce()
         lists = [self._needed(lane, job) for lane in range(len(job.lists))]
         self.last_lists = lists
+        if self.on_job:
+            self.on_job(lists)
         images, self._images = self._images, {}  # A failure leaves the units' state unknown.
         output = self._run_whole(job, lists, inputs)
         if output is None:

@@ -67,8 +67,8 @@ class Lanes:
             self._write(lane, Register.CONTROL, pack(Control, {"ring": 1}))
         self._link.wait(most_clocks)
         used = range(len(lists))
-        for lane in used:
-            self._check(lane, most_clocks)
+        for lane, (_, length) in enumerate(lists):
+            self._check(lane, length, most_clocks)
         self._may_be_busy = False
 
         cycles = [self._count(lane, Counter.CYCLES) for lane in used]
@@ -82,16 +82,17 @@ class Lanes:
             bytes_out=sum(self._count(lane, Counter.BYTES_OUT) for lane in used),
         )
 
-    def _check(self, lane: int, most_clocks: int) -> None:
-        status = self._status(lane)
-        if status["busy"] or status["fault"]:
-            command = self._read(lane, Register.COMMAND)
-            if status["busy"]:
-                raise DeviceError(
-                    f"lane {lane} timed out at command {command}, after {most_clocks:,} clocks"
-                )
+    def _check(self, lane: int, length: int, most_clocks: int) -> None:
+        status, command = self._status(lane), self._read(lane, Register.COMMAND)
+        if status["busy"]:
+            raise DeviceError(
+                f"lane {lane} timed out at command {command}, after {most_clocks:,} clocks"
+            )
+        if status["fault"]:
             cause = _CAUSES.get(status["fault"], f"fault {status['fault']}")
             raise DeviceError(f"lane {lane} stopped at command {command}: {cause}")
+        if command != length:
+            raise DeviceError(f"lane {lane} was reset before its list ended; run it again")
 
     def _status(self, lane: int) -> dict[str, int]:
         return unpack(Status, self._read(lane, Register.STATUS))

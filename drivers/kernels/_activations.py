@@ -19,6 +19,10 @@ def joined(rows: int, *parts: np.ndarray) -> np.ndarray:
     return np.concatenate(elements, axis=1).reshape(rows, -1)
 
 
+def fp32(rows: np.ndarray) -> np.ndarray:
+    return padded(rows, 2, np.float32).view(np.uint32)
+
+
 @np.errstate(all="ignore")
 def fp16(rows: np.ndarray) -> np.ndarray:
     return padded(rows, 4, np.float16).view(np.uint32)

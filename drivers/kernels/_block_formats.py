@@ -35,7 +35,7 @@ class BlockFormat:
 
 
 def _fields(start: int, stop: int, *, bits: int, run: int) -> Reader:
-    """Each `run` of bytes gives its lowest `bits` of every byte, then the next lowest, and so on."""
+    """Each `run` of bytes gives the lowest `bits` of every byte, then the next, and so on."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
 
     def read(blocks: np.ndarray) -> np.ndarray:

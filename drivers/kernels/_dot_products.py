@@ -10,6 +10,10 @@ from ..mapper._language import Value, dot, total
 Trip = Sequence[Value]
 
 
+def f32(w: Trip, x: Trip) -> Value:
+    return total(a * b for a, b in zip(_floats(w), _floats(x), strict=True))
+
+
 def f16(w: Trip, x: Trip) -> Value:
     return total(a * b for a, b in zip(_fp16s(w), _fp16s(x), strict=True))
 

@@ -17,6 +17,17 @@ def _q8_0_weights(rows: np.ndarray) -> np.ndarray:
 
 
 MATMUL_TYPES = {
+    "f32": MatmulType(
+        name="f32",
+        dtype=np.float32,
+        block_items=1,
+        block_values=1,
+        trip_values=2,
+        widths=(2, 2),
+        weights=_activations.fp32,
+        activations=_activations.fp32,
+        kernel=_dot_products.f32,
+    ),
     "f16": MatmulType(
         name="f16",
         dtype=np.float16,

@@ -125,20 +125,20 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
     return list(order)
 
 
-def phases(nodes: list[Node]) -> dict[Node, int]:
-    """The earliest phase in which each node can be found.
+def phases(nodes: list[Node], floors: dict[Node, int]) -> dict[Node, int]:
+    """The earliest phase in which each node can be found, but none before its floor.
 
     Phase 2p + 1 is pass p's loop over the row. Values that hold for a whole row have even phases:
     0 before the first loop, and 2p + 2 after pass p's.
     """
-    found = dict.fromkeys(nodes, 0)
-    most = 2 * sum(isinstance(node, Last) for node in nodes) + 1
+    found = dict.fromkeys(nodes, 0) | floors
+    most = 2 * sum(isinstance(node, Last) for node in nodes) + 1 + max(found.values())
     changed = True
     while changed:
         changed = False
         for node in nodes:
             needs = [found[operand] for operand in operands(node)]
-            phase = max(needs, default=0)
+            phase = max([found[node], *needs])
             if isinstance(node, Last):
                 phase += phase % 2
             elif _varies(node) or any(need % 2 for need in needs):
@@ -146,8 +146,12 @@ def phases(nodes: list[Node]) -> dict[Node, int]:
             if phase > most and isinstance(node, Carry):
                 raise MappingError(f"the recurrence at {node.origin} needs its own last value")
             changed |= phase > found[node]
-            found[node] = max(found[node], phase)
+            found[node] = phase
     return found
+
+
+def pass_of(phase: int) -> int:
+    return max(phase - 1, 0) // 2
 
 
 def _varies(node: Node) -> bool:

@@ -3,12 +3,15 @@
 import inspect
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
 from ...rtl._isa import Format, Op
 from . import _graph as graph
 from ._graph import Compute, MappingError, Node
+
+_HERE = Path(__file__).parent
 
 
 class Value:
@@ -32,19 +35,36 @@ class Value:
         node = other._node
         if self._is_float and isinstance(node, Compute) and node.op == Op.FMUL:
             return Value(Compute(Op.FNMA, _origin(), node.a, node.b, self._node), is_float=True)
+        if self._is_float and (fused := _with_addend(self, other, negated=True)) is not None:
+            return fused
         if isinstance(node, graph.Constant):
-            bits = node.bits ^ 1 << 31 if self._is_float else -node.bits % 2**32
-            return self + Value(graph.Constant(bits), is_float=self._is_float)
+            return self + -other
         return self._op(Op.FSUB if self._is_float else Op.SUB, a=other, c=self)
 
     def __mul__(self, other: "Value | float") -> "Value":
+        if self._is_float and not isinstance(other, Value) and other == 1:
+            return self
         return self._as(float)._op(Op.FMUL, a=self, b=other)
 
     def __rsub__(self, other: float) -> "Value":
         return self._like(other) - self
 
     def __neg__(self) -> "Value":
+        if isinstance(self._node, graph.Constant):
+            bits = self._node.bits ^ 1 << 31 if self._is_float else -self._node.bits % 2**32
+            return Value(graph.Constant(bits), is_float=self._is_float)
         return self * -1.0 if self._is_float else 0 - self
+
+    def __truediv__(self, other: "Value | float") -> "Value":
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: float) -> "Value":
+        from ._elementary import reciprocal  # It is written in this language.
+
+        return reciprocal(self._as(float)) if other == 1 else reciprocal(self._as(float)) * other
+
+    def __abs__(self) -> "Value":
+        return (self.bits() & 0x7FFFFFFF).as_float() if self._is_float else maximum(self, -self)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -69,6 +89,15 @@ class Value:
 
     def __gt__(self, other: "Value | float") -> "Value":
         return self._like(other) < self
+
+    def __le__(self, other: "Value | float") -> "Value":
+        return 1 - (self > other)
+
+    def __ge__(self, other: "Value | float") -> "Value":
+        return 1 - (self < other)
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise MappingError(f"a kernel has no test of equality, at {_origin()}; use < and >")
 
     def __bool__(self) -> bool:
         raise MappingError(f"a kernel cannot branch on a value, at {_origin()}; use `where`")
@@ -169,7 +198,8 @@ def minimum(a: Value, b: Value | float) -> Value:
 
 
 def where(condition: Value, if_true: Value | float, if_false: Value | float) -> Value:
-    typed = if_false if isinstance(if_false, Value) else _value(if_true)
+    typed = next((each for each in (if_true, if_false) if isinstance(each, Value)), None)
+    typed = _value(if_true + if_false) if typed is None else typed
     b, c = typed._like(if_true)._node, typed._like(if_false)._node
     node = Compute(Op.SELECT, _origin(), condition._as(int)._node, b, c)
     return Value(node, is_float=typed._is_float)
@@ -186,6 +216,11 @@ def upstream(value: Value) -> Value:
     return Value(graph.Upstream(value._node, _origin()), is_float=value._is_float)
 
 
+def by_half(low: Value, high: Value) -> Value:
+    """`low` in the PE's low half, and `high` in the other."""
+    return low._op(Op.MERGE, a=low, b=high)
+
+
 def read(array: graph.Array, element: int = 0, *, is_float: bool) -> Value:
     return Value(graph.Read(array, element), is_float=is_float)
 
@@ -200,10 +235,11 @@ def node_of(value: Value | float) -> tuple[Node, bool]:
 _ADDING = {Op.DOT, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SAR, Op.FLESS, Op.LESS, Op.TO_INT, Op.TO_FP16}
 
 
-def _with_addend(term: Value, addend: Value) -> Value | None:
+def _with_addend(term: Value, addend: Value, *, negated: bool = False) -> Value | None:
     node = term._node
     if isinstance(node, Compute) and node.c == graph.ZERO:
         if term._is_float and node.op == Op.FMUL:
+            addend = -addend if negated else addend
             return Value(Compute(Op.FMA, _origin(), node.a, node.b, addend._node), is_float=True)
         if not term._is_float and node.op in _ADDING:
             return Value(Compute(node.op, _origin(), node.a, node.b, addend._node), is_float=False)
@@ -222,6 +258,6 @@ def _value(value: Value | float) -> Value:
 
 def _origin() -> str:
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename == __file__:
+    while frame and Path(frame.f_code.co_filename).parent == _HERE:
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else "?"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ...rtl import _isa
 from ...rtl._isa import Format, Op, Source, Swizzle
 from . import _graph as graph
-from ._graph import Array, Constant, Graph, Node
+from ._graph import Array, Constant, Graph, Node, pass_of
 from ._instructions import NOTHING, Argument, Instruction, Part, Pinned, Variable, Word
 
 _COMMUTING = {Op.FMA, Op.FNMA, Op.FMUL, Op.DOT, Op.AND, Op.OR, Op.XOR}
@@ -16,29 +16,45 @@ _MOST_PINNED = 2  # Each takes a register from every pass.
 
 @dataclass(frozen=True)
 class Lowered:
-    passes: list[list[Instruction]]
+    passes: dict[int, list[Instruction]]
     outputs: list[Array]
     temporaries: list[Array]  # They carry values from one pass to a later one, in the LMM.
 
 
-def lower(kernel: Graph, shared: Collection[str], pinned: dict[int, int]) -> Lowered:
-    """Both halves of the PE read the same element of the `shared` arrays, two to a word.
+def lower(
+    kernel: Graph,
+    phases: dict[Node, int],
+    pinned: dict[int, int],
+    *,
+    shared: Collection[str] = (),
+    resumable: bool = False,
+) -> Lowered:
+    """`pinned` has the registers of constants, by their bits, and may gain more.
 
-    `pinned` has the registers of constants, by their bits, and may gain more.
+    Both halves of the PE read the same element of the `shared` arrays, two to a word. A
+    `resumable` pass can take a row in several EXECs, so it leaves the `clear` flag alone.
     """
-    return _Lowering(kernel, shared, pinned).result
+    return _Lowering(kernel, phases, pinned, shared, resumable).result
 
 
 class _Lowering:
-    def __init__(self, kernel: Graph, shared: Collection[str], pinned: dict[int, int]) -> None:
-        nodes = graph.in_order(kernel.outputs)
+    def __init__(
+        self,
+        kernel: Graph,
+        phases: dict[Node, int],
+        pinned: dict[int, int],
+        shared: Collection[str],
+        resumable: bool,
+    ) -> None:
+        nodes = list(phases)
         self._name = kernel.name
+        self._phases = phases
+        self._pinned = pinned
         self._shared = shared
-        self._phases = graph.phases(nodes)
+        self._resumable = resumable
         self._passes: dict[int, list[Instruction]] = defaultdict(list)
         self._homes: dict[Node, Instruction | Variable] = {}
         self._spills: dict[Node, Array] = {}
-        self._pinned = pinned
         self._receipts: dict[int, Instruction] = {}
 
         for node in nodes:
@@ -53,8 +69,8 @@ class _Lowering:
         for node in nodes:
             if isinstance(node, graph.Carry):
                 self._start(node)
-        passes = [self._passes[index] for index in sorted(self._passes)]
-        if all(each.part == Part.PROLOGUE for each in passes[0]) and len(passes) == 1:
+        passes = dict(sorted(self._passes.items()))
+        if list(passes) == [0] and all(each.part == Part.PROLOGUE for each in passes[0]):
             for each in passes[0]:
                 each.part = Part.BODY  # Every pass needs one.
         self.result = Lowered(passes, outputs, list(self._spills.values()))
@@ -100,9 +116,9 @@ class _Lowering:
                 return replace(source, format=node.format)
             case graph.Last() if self._phases[node.source] % 2 == 0:
                 return self._argument(node.source, phase)
-            case graph.Last() if _pass_of(home_phase) == _pass_of(phase):
+            case graph.Last() if pass_of(home_phase) == pass_of(phase):
                 return Argument(self._instruction(node.source))
-        if _pass_of(home_phase) == _pass_of(phase):
+        if pass_of(home_phase) == pass_of(phase):
             return Argument(self._homes[node])
         if node not in self._spills:
             self._spills[node] = Array(f"temporary {len(self._spills)}", home_phase % 2)
@@ -141,7 +157,7 @@ class _Lowering:
     def _start(self, carry: graph.Carry) -> None:
         """Order the readers of the old value before the update, and give it its first value."""
         phase, variable = self._phases[carry], self._variable(carry)
-        instructions = self._passes[_pass_of(phase)]
+        instructions = self._passes[pass_of(phase)]
         update = next(each for each in instructions if each.variable is variable)
         readers = [each for each in instructions if any(u is variable for u, _ in each.uses)]
         if not set(readers) <= _ancestors(update):
@@ -153,7 +169,8 @@ class _Lowering:
             update.after.append((copy, 1))
             readers = [copy]
         ages = {age for reader in readers for use, age in reader.uses if use is variable}
-        variable.cleared = carry.initial == graph.ZERO and ages <= {_isa.ADDEND_LATENCY}
+        can_clear = ages <= {_isa.ADDEND_LATENCY} and not self._resumable
+        variable.cleared = can_clear and carry.initial == graph.ZERO
         if not variable.cleared:
             start = self._move(self._argument(carry.initial, phase), phase, carry.origin)
             start.part, start.variable = Part.PROLOGUE, variable
@@ -210,12 +227,8 @@ class _Lowering:
         part = Part.BODY if phase % 2 else Part.EPILOGUE if phase else Part.PROLOGUE
         instruction = Instruction(op, part, origin)
         instruction.a, instruction.b, instruction.c = (*arguments, NOTHING, NOTHING)[:3]
-        self._passes[_pass_of(phase)].append(instruction)
+        self._passes[pass_of(phase)].append(instruction)
         return instruction
-
-
-def _pass_of(phase: int) -> int:
-    return max(phase - 1, 0) // 2
 
 
 def _ancestors(instruction: Instruction) -> set[Instruction]:

@@ -23,10 +23,14 @@ class Place(NamedTuple):
     pointer: int
     offset: int = 0
     by_column: bool = True
+    column_stride: int = 1
+
+    def word(self, index: int) -> "Place":
+        return self._replace(offset=self.offset + index * (COLUMNS if self.by_column else 1))
 
     def port(self, access: Access, index: int, column: int) -> dict[str, int]:
-        offset = index * COLUMNS + column if self.by_column else index
-        return {"access": access, "pointer": self.pointer, "offset": self.offset + offset}
+        offset = self.word(index).offset + column * self.column_stride * self.by_column
+        return {"access": access, "pointer": self.pointer, "offset": offset}
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,15 +6,12 @@ rows, or four shared rows. The rows that one step of a PE covers are a *group*.
 """
 
 import functools
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...rtl._isa import COLUMNS
 from ..kernels._matmul_type import MatmulType
-from ..mapper._graph import Array, Graph
-from ..mapper._language import Value, node_of, read
-from ..mapper._mapping import map_kernels
-from ..mapper._placement import Place, Program, place
+from ..mapper._assembler import Assembler
+from ..mapper._placement import Place, Program
 
 SPREAD, SHARED, RESULT, EXPANDED = range(4)  # The pointers.
 RESULT_WORDS = COLUMNS  # For each pair of a spread group and a shared group.
@@ -60,38 +57,22 @@ def dataflows(type: MatmulType) -> list[Dataflow]:
 
 @functools.cache
 def program(dataflow: Dataflow, features: tuple[str, ...], *, in_chunks: bool) -> Program:
-    """Its passes: each expansion, one that clears the sums if K is `in_chunks`, and the products."""
-    type, columns = dataflow.type, dataflow.spread.columns
-    places = {
-        "spread": Place(SPREAD, by_column=dataflow.columns_spread),
-        "expanded": Place(EXPANDED, by_column=dataflow.columns_spread),
-        "shared": Place(SHARED, by_column=not dataflow.columns_spread),
-        "sum": Place(RESULT),
-    }
-    graphs = []
-
-    def add(results: Iterable[Value | float], target: Place) -> None:
-        nodes = tuple(node_of(result)[0] for result in results)
-        graphs.append(graph := Graph(f"{type.name} pass {len(graphs)}", nodes))
-        for position, name in enumerate(graph.output_names):
-            places[name] = target._replace(offset=position * columns)
-
+    """Its passes: each expansion, one to clear the sums if K is `in_chunks`, and the products."""
+    type, lane = dataflow.type, Assembler(dataflow.type.name)
+    spread, expanded = (Place(p, by_column=dataflow.columns_spread) for p in (SPREAD, EXPANDED))
     for expansion in type.expansions:
-        add(expansion.kernel(_trip("spread", expansion.reads)), places["expanded"])
-    shared = _trip("shared", dataflow.shared.width)
+        values = expansion.kernel(lane.stream(spread, expansion.reads))
+        lane.add_pass((expanded.word(position), value) for position, value in enumerate(values))
+
     if type.expansions:
-        product = type.kernel(_trip("expanded", dataflow.expanded.width), shared)
-    elif dataflow.spreads_weights:
-        product = type.kernel(_trip("spread", dataflow.spread.width), shared)
+        own = lane.stream(expanded, dataflow.expanded.width)
     else:
-        product = type.kernel(shared, _trip("spread", dataflow.spread.width))
+        own = lane.stream(spread, dataflow.spread.width)
+    shared_at = Place(SHARED, by_column=not dataflow.columns_spread)
+    shared = lane.stream(shared_at, dataflow.shared.width, shared=True)
+    product = type.kernel(own, shared) if dataflow.spreads_weights else type.kernel(shared, own)
     if in_chunks:
-        add([0.0], places["sum"])
-        product += read(Array("sum", 0), is_float=True)
-    add([product], places["sum"])
-
-    return place(map_kernels(graphs, features=features, shared={"shared"}), places)
-
-
-def _trip(name: str, width: int) -> list[Value]:
-    return [read(Array(name, width), element, is_float=False) for element in range(width)]
+        lane.add_pass([(Place(RESULT), 0.0)])
+        product += lane.scalar(Place(RESULT))
+    lane.add_pass([(Place(RESULT), product)])
+    return lane.program(features)

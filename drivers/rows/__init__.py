@@ -1,0 +1,1 @@
+"""Runs a user's kernel over the rows of NumPy arrays."""

@@ -1,0 +1,183 @@
+"""The library against float64, with the same bits on `model` and `rtl`."""
+
+import numpy as np
+import pytest
+from cgla.drivers import kernels
+from cgla.drivers.kernels import Stream, kernel, library
+from lanes import on_both
+
+rng = np.random.default_rng
+SHAPES = [(1, 1), (3, 7), (2, 20, 33), (5, 700)]  # The last is longer than a bank holds.
+
+
+def floats(shape, seed=0, spread=3):
+    return (rng(seed).standard_normal(shape) * spread).astype(np.float32)
+
+
+def assert_rows_close(found, expected, tolerance=1e-5):
+    assert found.dtype == np.float32
+    assert found.shape == expected.shape
+    assert np.all(np.abs(found - expected) <= tolerance * np.abs(expected).max(-1, keepdims=True))
+
+
+def softmax(x):
+    top = x.max(-1, keepdims=True)
+    weights = np.exp(x - np.where(np.isfinite(top), top, 0))
+    return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+
+
+@kernel
+def apply(x: Stream, function):
+    return function(x)
+
+
+EVERY_EXPONENT = rng(1).integers(0x00800000, 0x7E800000, 200_000, np.uint32).view(np.float32)
+ELEMENTARY = {
+    "exp": (np.exp, np.linspace(-87.3, 88.7, 200_000, dtype=np.float32), 0),
+    "reciprocal": (np.reciprocal, np.concatenate([EVERY_EXPONENT, -EVERY_EXPONENT]), 0),
+    "rsqrt": (lambda x: 1 / np.sqrt(x), EVERY_EXPONENT, 0),
+    "log": (np.log, np.append(EVERY_EXPONENT, np.linspace(0.5, 2, 9999, dtype=np.float32)), 1e-7),
+    "sin": (np.sin, floats(200_000) * np.float32(10) ** rng(2).integers(-3, 5, 200_000), 1e-6),
+    "cos": (np.cos, floats(200_000) * np.float32(10) ** rng(2).integers(-3, 5, 200_000), 1e-6),
+}
+
+
+@pytest.mark.parametrize("name", ELEMENTARY)
+def test_elementary_functions_are_within_a_millionth(model, small_pair, name):
+    reference, x, absolute = ELEMENTARY[name]
+    x, function = x.astype(np.float32), getattr(kernels, name)
+    expected = reference(x.astype(np.float64))
+    np.testing.assert_allclose(model.run(apply, x, function), expected, rtol=1e-6, atol=absolute)
+    on_both(small_pair, lambda device: device.run(apply, x[::400], function))
+
+
+@pytest.mark.parametrize("name", ["exp", "reciprocal", "rsqrt", "log"])
+def test_elementary_functions_at_special_values(model, name):
+    x = np.array([0, np.inf, -np.inf, np.nan, -1, -200, 200], np.float32)
+    with np.errstate(all="ignore"):
+        expected = ELEMENTARY[name][0](x)
+    np.testing.assert_allclose(model.run(apply, x, getattr(kernels, name)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("scale", [1, 0.3, -2])
+def test_softmax(small_pair, shape, scale):
+    x = floats(shape)
+    found = on_both(small_pair, lambda device: library.softmax(device, x, scale=scale))
+    assert_rows_close(found, softmax(x.astype(np.float64) * scale))
+
+
+@pytest.mark.parametrize("scale", [1, 0.3])
+def test_softmax_of_masked_rows_large_logits_and_constant_rows(small_pair, scale):
+    x = floats((6, 40))
+    x[1] += 1e4
+    x[2] = 7
+    x[3] *= 1e30
+    mask = np.triu(np.full((6, 40), -np.inf, np.float32), 30)
+    mask[4] = -np.inf
+    found = on_both(small_pair, lambda device: library.softmax(device, x, scale=scale, mask=mask))
+    assert_rows_close(found, softmax(x.astype(np.float64) * np.float32(scale) + mask))
+    assert not found[4].any()
+
+
+def test_softmax_keeps_the_small_terms_of_a_long_row(model):
+    x = np.full((1, 50_000), -17, np.float32)
+    x[0, 0] = 0
+    assert_rows_close(library.softmax(model, x), softmax(x.astype(np.float64)))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_norms(small_pair, shape):
+    x = floats(shape) + 1000
+    x[0] = 123.456
+    exact = x.astype(np.float64)
+    centred = exact - exact.mean(-1, keepdims=True)
+    for op, rows in (library.layer_norm, centred), (library.rms_norm, exact):
+        found = on_both(small_pair, lambda device, op=op: op(device, x, epsilon=1e-6))
+        assert_rows_close(found, rows / np.sqrt((rows**2).mean(-1, keepdims=True) + 1e-6))
+
+
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "gelu": lambda x: x / (1 + np.exp(-2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.parametrize("shape", SHAPES[:3])
+def test_activations_and_their_gated_forms(small_pair, name, shape):
+    x, gate, op = floats(shape), floats(shape, 1), getattr(library, name)
+    x.flat[1:3] = -1e6, 90
+    with np.errstate(over="ignore"):
+        expected = ACTIVATIONS[name](x.astype(np.float64))
+    assert_rows_close(on_both(small_pair, lambda device: op(device, x)), expected)
+    assert_rows_close(on_both(small_pair, lambda device: op(device, x, gate)), expected * gate)
+
+
+@pytest.mark.parametrize("other", [(40, 300), (300,), (40, 1), ()])
+def test_add_and_multiply_broadcast_and_round_once(tiny_pair, other):
+    a, b = floats((40, 300)), floats(other, 1)
+    assert np.array_equal(on_both(tiny_pair, lambda device: library.add(device, a, b)), a + b)
+    assert np.array_equal(on_both(tiny_pair, lambda device: library.multiply(device, a, b)), a * b)
+
+
+@pytest.mark.parametrize("neox", [False, True])
+def test_rope_is_accurate_at_far_positions(small_pair, neox):
+    x, positions = floats((4, 3, 16)), np.array([[0], [1], [4095], [100_000]])
+    first, second = (np.s_[:8], np.s_[8:]) if neox else (np.s_[::2], np.s_[1::2])
+    angles = positions[..., None] * 10000.0 ** (-np.arange(8) / 8)
+    turned = (x[..., first] + 1j * x[..., second]) * np.exp(1j * angles)
+    expected = np.empty(x.shape)
+    expected[..., first], expected[..., second] = turned.real, turned.imag
+    found = on_both(small_pair, lambda device: library.rope(device, x, positions, neox=neox))
+    assert_rows_close(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 7), (2, 41, 5), (9, 150), (0, 4)])
+def test_transpose_moves_bits_unchanged(tiny_pair, small_pair, shape):
+    x = rng(0).integers(0, 2**32, shape, np.uint32).view(np.float32)
+    for pair in tiny_pair, small_pair:
+        found = on_both(pair, lambda device: library.transpose(device, x))
+        assert np.array_equal(found.view(np.uint32), x.view(np.uint32).swapaxes(-1, -2))
+
+
+def attention(q, k, v, mask):
+    q, k, v = (x.astype(np.float16).astype(np.float64) for x in (q, k, v))
+    k, v = (np.repeat(x, len(q) // len(x), axis=0) for x in (k, v))
+    return softmax(q @ k.swapaxes(1, 2) * q.shape[-1] ** -0.5 + mask) @ v
+
+
+@pytest.mark.parametrize(
+    ("heads", "groups", "queries", "keys", "depth"),
+    [(1, 1, 1, 1, 1), (4, 2, 1, 150, 16), (2, 2, 3, 9, 64), (2, 1, 21, 50, 6), (1, 1, 40, 101, 64)],
+)
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention(small_pair, heads, groups, queries, keys, depth, masked):
+    q = floats((heads, queries, depth), spread=10)
+    k, v = floats((groups, keys, depth), 1), floats((groups, keys, depth + 2), 2)
+    mask = None
+    if masked:
+        mask = np.where(rng(3).random((queries, keys)) < 0.5, -np.inf, floats((queries, keys), 4))
+        mask[-1] = -np.inf
+    found = on_both(small_pair, lambda device: library.attention(device, q, k, v, mask=mask))
+    assert_rows_close(found, attention(q, k, v, mask if masked else 0), 1e-3)
+
+
+def test_attention_moves_a_tenth_of_the_bytes_of_its_parts(model):
+    q, k, v = (floats((2, 1500, 64), seed, spread=1).astype(np.float16) for seed in range(3))
+    start = model.counters
+    fused = library.attention(model, q, k, v)
+    middle = model.counters
+    weights = library.softmax(model, model.matmul(k, q, "f16"), scale=1 / 8)
+    apart = model.matmul(v.swapaxes(1, 2), weights, "f16")
+    flash, parts = middle - start, model.counters - middle
+    assert_rows_close(fused, apart, 3e-3)
+    assert flash.macs == parts.macs
+    assert 10 * (flash.bytes_in + flash.bytes_out) <= parts.bytes_in + parts.bytes_out
+    assert flash.cycles <= 1.15 * parts.cycles
+
+
+def test_attention_refuses_shapes_that_do_not_meet(model):
+    with pytest.raises(ValueError, match="multiple of G"):
+        library.attention(model, floats((3, 2, 8)), floats((2, 5, 8)), floats((2, 5, 8)))

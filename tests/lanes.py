@@ -1,0 +1,20 @@
+"""Devices that tests share, and the check that two links agree."""
+
+import numpy as np
+
+# A new `Config` costs a Verilator build, so quick tests keep to these.
+TINY = {"units": 4, "lmm_kb": 8, "bus_bits": 64}
+SMALL = {"units": 4}
+
+
+def on_both(devices, call):
+    """The result of `call(device)`, which must have the same bits and counters on every device."""
+    results, counts = [], []
+    for device in devices:
+        before = device.counters
+        results.append(call(device))
+        counts.append(device.counters - before)
+    for result, count in zip(results[1:], counts[1:], strict=True):
+        assert np.asarray(result).tobytes() == np.asarray(results[0]).tobytes()
+        assert count == counts[0]
+    return results[0]
