@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import filelock
@@ -33,6 +33,13 @@ def content_key(*parts: str | bytes) -> str:
     for part in parts:
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
     return digest.hexdigest()[:24]
+
+
+def stamp_key(path: Path, files: Iterable[Path]) -> str:
+    """Changes when the user's `files` at `path` do, without reading gigabytes at each run."""
+    stats = [file.stat() for file in files if file.exists()]
+    stamps = [f"{stat.st_size} {stat.st_mtime_ns}" for stat in stats]
+    return content_key(bytes(path.resolve()), *stamps)
 
 
 def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:

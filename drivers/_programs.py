@@ -59,6 +59,14 @@ def _whisper_version(path: Path) -> str:
     return libraries[-1].name.removeprefix("libwhisper.so.") if libraries else ""
 
 
+def _llama_version(path: Path) -> str:
+    """The build's number, which not all of llama.cpp's programs can print."""
+    sibling = path.resolve().with_name("llama-completion")
+    output = run([sibling, "--version"], timeout=30, what=f"{sibling} --version")
+    found = re.search(r"version: (\d+)", output)
+    return found[1] if found else ""
+
+
 def _flite_version(path: Path) -> str:
     """Flite exits with status 1 after it prints its version."""
     try:
@@ -79,6 +87,7 @@ class _Source:
 
 
 _WHISPER = _Source("whisper.cpp", "1.8.3", _whisper_version, r"1\.8\.3")
+_LLAMA = _Source("llama.cpp", "9222", _llama_version, "9222")
 _SOURCES = {
     # cocotb needs Verilator 5.036.
     "verilator": _Source(
@@ -87,6 +96,10 @@ _SOURCES = {
     "iverilog": _Source("iverilog", "13", _printed_version("-V"), r"13\..*"),
     "whisper-cli": _WHISPER,
     "whisper-quantize": _WHISPER,
+    "llama-completion": _LLAMA,
+    "llama-quantize": _LLAMA,
+    "llama-bench": _LLAMA,
+    "llama-perplexity": _LLAMA,
     "flite": _Source("flite", "2.3", _flite_version, r"2\.[2-9]"),
     # GCC and Clang both have all of C++17 from version 9.
     "c++": _Source("gxx", "15", _printed_version("--version"), r"(9|\d\d)\..*"),

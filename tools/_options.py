@@ -5,6 +5,31 @@ from typing import Annotated
 
 import typer
 
+DEFAULT_CLOCK_MHZ = 840.0  # What the IMAX paper projects for 28 nm.
+
+
+def _clock(mhz: float) -> float:
+    if not 1 <= mhz <= 10_000:  # Typer's own range lets NaN through.
+        raise typer.BadParameter("it must be from 1 to 10000")
+    return mhz
+
+
+CheckCount = Annotated[
+    int | None,
+    typer.Option(
+        help="Then replay N slices of the run on both the RTL and the model.", metavar="N"
+    ),
+]
+ClockMhz = Annotated[
+    float, typer.Option(help="The lane's clock, for times.", metavar="MHZ", callback=_clock)
+]
+EnergyFile = Annotated[
+    Path | None,
+    typer.Option(help="Power figures to replace the defaults, as TOML.", metavar="FILE"),
+]
+PerfettoFile = Annotated[
+    Path | None, typer.Option(help="Write a timeline for Perfetto.", metavar="FILE")
+]
 ProfileFile = Annotated[
     Path | None, typer.Option(help="Write clocks and MACs for each op, as JSON.", metavar="FILE")
 ]
@@ -14,9 +39,11 @@ TraceFile = Annotated[
 Quant = Annotated[
     str | None,
     typer.Option(
-        help="The weights' type, such as f16. Unset: q8_0, or a ggml file's own.", metavar="TYPE"
+        help="The weights' type, such as f16. Unset: q8_0, or a file's own.", metavar="TYPE"
     ),
 ]
 
 DEFAULT_MODEL = "tiny.en"
 MODEL_HELP = "tiny, base or small, with or without .en; or a whisper.cpp file or checkpoint folder."
+DEFAULT_LLM = "smollm2-135m"
+LLM_HELP = "smollm2-135m or gpt2; or a GGUF file, as a path or as hf://OWNER/REPOSITORY/FILE."

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich import progress
@@ -14,50 +15,77 @@ from ..drivers._errors import CglaError
 from ..drivers._files import check_writable
 from ..drivers.ggml._profile import Profile
 from ..drivers.ggml._server import Server
+from ..sim._check import Check
+from ._options import DEFAULT_CLOCK_MHZ
+from .codesign._findings import clock_source, stage_lines, time_estimate
+from .codesign._timeline import Timeline
 
 LINE_INTERVAL = 30  # Seconds between lines of progress, where there can be no bar.
-_CLOCK_SOURCES = {
-    "model": "predicted by the model",
-    "rtl": "measured on RTL",
-    "cocotb": "measured on RTL",
-}
 
 
-def check_outputs(profile: Path | None, trace: Path | None) -> None:
-    if profile and trace and profile.resolve() == trace.resolve():
-        raise CglaError(f"--profile and --trace both name {trace}; give each its own file")
-    for path in filter(None, (profile, trace)):
-        check_writable(path)
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """Outputs that could not be written are refused here, and not after a long run."""
+
+    profile: Path | None = None
+    trace: Path | None = None
+    perfetto: Path | None = None
+    clock_mhz: float = DEFAULT_CLOCK_MHZ
+    check: int | None = None
+
+    def __post_init__(self) -> None:
+        flags: dict[Path, str] = {}
+        for flag in ("profile", "trace", "perfetto"):
+            if path := getattr(self, flag):
+                if (other := flags.setdefault(path.resolve(), flag)) != flag:
+                    raise CglaError(
+                        f"--{other} and --{flag} both name {path}; give each its own file"
+                    )
+                check_writable(path)
 
 
 @contextmanager
 def serving(
-    device: Device, *, profile: Path | None, trace: Path | None, expected_macs: int | None = None
+    device: Device, options: RunOptions, *, expected_macs: int | None = None, quiet: bool = False
 ) -> Iterator[Server]:
     """Yield a server for one run. If that ends well, write its files and print its summary.
 
     There is a bar only with `expected_macs`, since other programs write to the terminal themselves.
     """
     start = time.monotonic()
+    server = Server(device)
+    timeline = Timeline(server.recorder, device.config, options.clock_mhz)
+    if options.perfetto:
+        server.listeners.append(timeline.add)
+    check = None if options.check is None else Check(options.check)
+    if check:
+        server.on_operands = check.offer
     with _progress(expected_macs) as on_progress:
-        server = Server(device, on_progress)
+        if not quiet:
+            server.listeners.append(lambda _: on_progress(sum(server.recorder.macs.values())))
         yield server
-    print(summary(server.profile, time.monotonic() - start), file=sys.stderr)
-    if profile:
-        server.profile.save(profile)
-    if trace:
-        server.trace().save(trace)
+    profile = server.recorder.profile()
+    print(summary(profile, time.monotonic() - start, options.clock_mhz), file=sys.stderr)
+    if options.profile:
+        profile.save(options.profile)
+    if options.trace:
+        server.trace().save(options.trace)
+    if options.perfetto:
+        timeline.save(options.perfetto)
+    if check:
+        print(check.replay(device.config), file=sys.stderr)
 
 
-def summary(profile: Profile, seconds: float) -> str:
-    lane, host = profile.macs["lane"], profile.macs["host"]
+def summary(profile: Profile, seconds: float, clock_mhz: float) -> str:
+    lane, host, cycles = profile.macs.lane, profile.macs.host, profile.cycles
     lines = [f"MACs:   {lane:,} on the lane, {host:,} on the host, in {seconds:.1f} s"]
-    if cycles := profile.counters.cycles:
-        source = _CLOCK_SOURCES.get(profile.backend, f"measured on {profile.backend}")
+    if cycles:
         units = profile.config.lanes * profile.config.units
         lines += [
-            f"Clocks: {cycles:,}, {source}",
+            f"Clocks: {cycles:,}, {clock_source(profile.backend)}",
             f"Rate:   {lane / units / cycles:.2f} MACs per unit per clock, over {units} units",
+            f"Time:   {time_estimate(profile, clock_mhz)}",
+            *stage_lines(profile, clock_mhz),
         ]
     return "\n".join(lines)
 

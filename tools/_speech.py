@@ -4,6 +4,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..drivers import Device, _cache, _programs, open_device
 from ..drivers._errors import CglaError
@@ -11,7 +12,7 @@ from ..drivers._files import atomic_write
 from ..drivers.ggml import _audio, _whisper
 from ..drivers.ggml._whisper_models import model_file
 from ._options import DEFAULT_MODEL
-from ._serving import check_outputs, serving
+from ._serving import RunOptions, serving
 
 DEMO_WORDS = "The quick brown fox jumps over the lazy dog."
 DEMO_VOICE = "rms"
@@ -25,13 +26,13 @@ def transcribe(
     model: str = DEFAULT_MODEL,
     quant: str | None = None,
     flags: Sequence[str] = (),
-    profile: Path | None = None,
-    trace: Path | None = None,
     on_line: Callable[[str], None] = lambda line: None,
+    **options: Any,
 ) -> str:
     """Return the words of `audio`, a segment to a line. Progress and a summary go to stderr.
 
-    The lane is opened only once the audio has been read, since that can mean minutes of compiling.
+    `options` are those of `RunOptions`. The lane is opened only once the audio has been read, since
+    that can mean minutes of compiling.
     """
     lines: list[str] = []
 
@@ -39,13 +40,13 @@ def transcribe(
         lines.append(line)
         on_line(line)
 
-    check_outputs(profile, trace)
+    run_options = RunOptions(**options)
     with tempfile.TemporaryFile() as wav:
         seconds = _audio.write_wav(audio, wav, stereo=_whisper.wants_stereo(flags))
         with open_lane() as device:
             weights = model_file(model, quant)
             macs = _whisper.expected_macs(weights, seconds, flags)
-            with serving(device, profile=profile, trace=trace, expected_macs=macs) as server:
+            with serving(device, run_options, expected_macs=macs) as server:
                 _whisper.transcribe(wav, audio, weights, flags, server, keep)
     return "\n".join(lines)
 

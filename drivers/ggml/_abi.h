@@ -37,6 +37,7 @@ struct Tensor {
     Tensor *view_src;
     size_t view_offs;
     char *data;
+    char name[64];
 };
 
 // A backend starts like this in every version. `BackendLayout` has the rest.

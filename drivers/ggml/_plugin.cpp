@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ctime>
 #include <initializer_list>
 #include <map>
 #include <mutex>
@@ -63,14 +64,39 @@ Buffer *weight_buffer(const Tensor *tensor) {
     return buffer && ggml_backend_buffer_get_usage(buffer) == USAGE_WEIGHTS ? buffer : nullptr;
 }
 
-// The fields of _profile.Op.
+size_t row_bytes(const Tensor *t) { return ggml_row_size(t->type, t->ne[0]); }
+size_t dense_bytes(const Tensor *t) { return row_bytes(t) * t->ne[1] * t->ne[2] * t->ne[3]; }
+
+size_t row_gap(const Tensor *t) {
+    return t->ne[1] > 1 && t->nb[1] > row_bytes(t) ? t->nb[1] - row_bytes(t) : 0;
+}
+
+// A model's file chooses its tensors' names, so they travel as hexadecimal bytes.
+std::string hex_name(const Tensor *t) {
+    std::string digits;
+    for (unsigned char byte : std::string_view(t->name, strnlen(t->name, sizeof t->name)))
+        digits += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+    return digits;
+}
+
+// Each message carries the CPU time that the program has used so far.
+template <class... Fields>
+std::string message(const char *kind, const Fields &...fields) {
+    timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return text(R"({"kind":")", kind, R"(","cpu_ns":)", used.tv_sec * 1'000'000'000LL + used.tv_nsec,
+                fields..., '}');
+}
+
+// The fields of _op.Op, and the name of `w`.
 std::string describe(const Tensor *node, const Tensor *w, const Tensor *x, int64_t m, int64_t n,
                      int64_t k, const int64_t *batch) {
-    return text(R"("op":{"op":")", ggml_op_name(node->op), R"(","type":")", ggml_type_name(w->type),
-                R"(","x_type":")", ggml_type_name(x->type), R"(","m":)", m, R"(,"n":)", n,
-                R"(,"k":)", k, R"(,"batch":[)", batch[1], ',', batch[0], R"(],"w_batch":[)",
-                w->ne[3], ',', w->ne[2], R"(],"weights":)", weight_buffer(w) ? "true" : "false",
-                '}');
+    return text(R"(,"op":{"op":")", ggml_op_name(node->op), R"(","type":")",
+                ggml_type_name(w->type), R"(","x_type":")", ggml_type_name(x->type), R"(","m":)", m,
+                R"(,"n":)", n, R"(,"k":)", k, R"(,"batch":[)", batch[1], ',', batch[0],
+                R"(],"w_batch":[)", w->ne[3], ',', w->ne[2], R"(],"gaps":[)", row_gap(w), ',',
+                row_gap(x), R"(],"weights":)", weight_buffer(w) ? "true" : "false",
+                R"(},"tensor":")", hex_name(w), '"');
 }
 
 std::string describe_product(const Tensor *node, int64_t k) {
@@ -90,8 +116,6 @@ bool lane_takes(const Tensor *node) {
     return false;
 }
 
-size_t row_bytes(const Tensor *t) { return ggml_row_size(t->type, t->ne[0]); }
-size_t dense_bytes(const Tensor *t) { return row_bytes(t) * t->ne[1] * t->ne[2] * t->ne[3]; }
 size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
 void gather_rows(const Tensor *t, char *out) {
@@ -108,7 +132,7 @@ void forget_weights(Buffer *buffer) {
         std::lock_guard lock(state->mutex);
         const auto entry = state->weights.extract(buffer);
         for (const auto &[key, handle] : entry.mapped().handles)
-            state->channel.tell(text(R"({"kind":"forget","handle":)", handle, '}'));
+            state->channel.tell(message("forget", R"(,"handle":)", handle));
         buffer->free = entry.mapped().free;
     }
     if (buffer->free) buffer->free(buffer);
@@ -138,8 +162,8 @@ void multiply(Tensor *y) {
     char *memory = state->channel.memory(std::max(end, dense_bytes(y)));
     gather_rows(x, memory);
     if (send_w) gather_rows(w, memory + w_at);
-    state->channel.ask(text(R"({"kind":"lane",)", describe_product(y, w->ne[0]), R"(,"handle":)",
-                            handle, R"(,"w_at":)", w_at, R"(,"row_bytes":)", row_bytes(w), '}'));
+    state->channel.ask(message("lane", describe_product(y, w->ne[0]), R"(,"handle":)", handle,
+                               R"(,"w_at":)", w_at, R"(,"row_bytes":)", row_bytes(w)));
     memcpy(y->data, memory, dense_bytes(y));
 }
 
@@ -163,13 +187,19 @@ std::string describe_host_op(const Tensor *node) {
     return describe(node, k, q, k->ne[1], q->ne[1], k->ne[0] + v->ne[0], q->ne + 2);
 }
 
+// Each of llama.cpp's passes over a batch of tokens starts so.
+bool embeds_tokens(const Tensor *node) {
+    return is_op(node, {"GET_ROWS"}) && !strcmp(node->src[0]->name, "token_embd.weight");
+}
+
 int count_and_compute(Backend *backend, Graph *graph) {
     std::unique_lock lock(state->mutex);
     for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
         const Tensor *node = ggml_graph_node(graph, i);
         if (!is_computed(node) || dense_bytes(node) == 0) continue;
+        if (embeds_tokens(node)) state->channel.tell(message("pass", R"(,"tokens":)", node->ne[1]));
         if (const std::string op = describe_host_op(node); !op.empty())
-            state->channel.tell(text(R"({"kind":"host",)", op, '}'));
+            state->channel.tell(message("host", op));
     }
     const Compute original = state->other_computes.at(backend);
     lock.unlock();
@@ -241,7 +271,11 @@ extern "C" __attribute__((visibility("default"))) Registry *ggml_backend_init() 
     state = new State{Channel(socket)};
     std::istringstream names(types);
     for (std::string name; names >> name;) state->types.push_back(name);
-    state->channel.ask(text(R"({"kind":"hello","version":")", ggml_version(), R"("})"));
+    state->channel.ask(message("hello", R"(,"version":")", ggml_version(), '"'));
+    atexit([] {
+        if (std::unique_lock lock(state->mutex, std::try_to_lock); lock)
+            state->channel.tell(message("exit"));
+    });
     count_other_devices();
 
     registry.api_version = API_VERSION;

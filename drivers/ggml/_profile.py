@@ -1,89 +1,117 @@
-"""What a run did: the calls and the lane's counters for each op, type and shape."""
+"""A profile: where a run's clocks, bytes and host time went, for each op, type and shape."""
 
 import json
-import math
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Literal
 
-from .. import Counters, Device
+from pydantic import Field
+
+from ...rtl import Config
+from .._counters import PHASES
+from .._errors import CglaError
 from .._files import atomic_write
+from ._op import Count, Name, Op, Seconds, Stage
+from ._reading import read_at_most, versioned
 
 FORMAT = 1
+MOST_BYTES = 64 << 20
+
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
-@dataclass(frozen=True)
-class Op:
-    """`y[*batch, N, M] = x[*batch, N, K] · w[*w_batch, M, K]`, and where it ran."""
+@dataclass(frozen=True, kw_only=True)
+class HostSeconds:
+    """The program's own CPU time, and the driver's time for each of its steps."""
 
-    op: str
-    type: str
-    x_type: str
-    m: int
-    n: int
-    k: int
-    batch: tuple[int, int]
-    w_batch: tuple[int, int]
-    weights: bool
-    """Whether `w` is constant, and so uploaded once."""
-    where: Literal["lane", "host"]
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Op":
-        names: dict[str, Any] = {key: fields[key].lower() for key in ("op", "type", "x_type")}
-        batches = {key: tuple(fields[key]) for key in ("batch", "w_batch")}
-        return cls(**{**fields, **names, **batches})
+    program: Seconds = 0
+    pack: Seconds = 0
+    send: Seconds = 0
+    wait: Seconds = 0
+    unpack: Seconds = 0
 
     @property
-    def macs(self) -> int:
-        return self.m * self.n * self.k * math.prod(self.batch)
-
-
-class Profile:
-    def __init__(self, device: Device) -> None:
-        self.backend = device.backend
-        self.config = device.config
-        self.calls: Counter[Op] = Counter()
-        self.macs = {"lane": 0, "host": 0}
-        self._counters: dict[Op, Counters] = {}
-
-    def add(self, op: Op, counters: Counters | None = None) -> None:
-        """Count one call. An op on the host has no `counters`."""
-        self.calls[op] += 1
-        self.macs[op.where] += op.macs
-        if counters is not None:
-            self._counters[op] = self._counters.get(op, Counters()) + counters
+    def driver(self) -> float:
+        """`wait` is left out: it is the lane's time, or else the simulator's."""
+        return self.pack + self.send + self.unpack
 
     @property
-    def counters(self) -> Counters:
-        return sum(self._counters.values(), Counters())
+    def working(self) -> float:
+        return self.program + self.driver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costs:
+    cycles: Count
+    phases: dict[str, Count]
+    overlap: Count
+    stalls: Count
+    ops_issued: Count
+    pe_use: Share
+    lmm_use: Share
+    bytes_in: Count
+    bytes_out: Count
+    padding_saved: Count
+    seconds: HostSeconds
+
+    def __post_init__(self) -> None:
+        if set(self.phases) != set(PHASES):
+            raise ValueError(f"phases must be {', '.join(PHASES)}")
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.bytes_in + self.bytes_out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row(Costs, Op):
+    tensor: Name
+    calls: Count
+    macs: Count
+    unit_clocks: list[Count]
+
+    def __post_init__(self) -> None:
+        Costs.__post_init__(self)
+        Op.__post_init__(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Macs:
+    lane: Count
+    host: Count
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageCosts(Costs):
+    tokens: Count
+    macs: Macs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile(Costs):
+    format: Literal[1] = FORMAT
+    backend: Name
+    config: Config
+    macs: Macs
+    stages: dict[Stage, StageCosts]
+    ops: list[Row]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        units = self.config.lanes * self.config.units
+        if any(len(row.unit_clocks) != units for row in self.ops if row.where == "lane"):
+            raise ValueError(f"unit_clocks must have {units} entries")
 
     def save(self, path: Path) -> None:
-        rows = [
-            {**asdict(op), "calls": calls, "macs": calls * op.macs}
-            | _costs(self._counters.get(op, Counters()))
-            for op, calls in self.calls.items()
-        ]
-        document = {
-            "format": FORMAT,
-            "backend": self.backend,
-            "config": self.config.as_dict(),
-            **_costs(self.counters),
-            "macs": self.macs,
-            "ops": sorted(rows, key=lambda row: (-row["cycles"], -row["macs"])),
-        }
+        document = {"format": FORMAT} | asdict(self)
         with atomic_write(path) as file:
             file.write(json.dumps(document, indent=1).encode() + b"\n")
 
-
-def _costs(counters: Counters) -> dict[str, Any]:
-    return {
-        "cycles": counters.cycles,
-        "phases": dict(counters.phases),
-        "stalls": counters.stalls,
-        "ops_issued": counters.ops,
-        "bytes_in": counters.bytes_in,
-        "bytes_out": counters.bytes_out,
-    }
+    @classmethod
+    def load(cls, path: Path) -> "Profile":
+        try:
+            text = read_at_most(path, MOST_BYTES).decode("utf-8-sig", errors="replace")
+            return versioned(cls, text, FORMAT, "profile")
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise CglaError(f"cannot read {path}: {cause}; record one with --profile") from error

@@ -6,8 +6,8 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,37 +15,43 @@ import numpy as np
 
 from .. import Device, Weights
 from .._errors import CglaError
-from ._profile import Op, Profile
-from ._trace import W_ROWS, Sampler, Trace, spread_rows
+from ._op import ATTENTION, MATMUL, Op, Stage
+from ._recorder import Call, Recorder
+from ._trace import Sampler, Trace, spread_rows
 
 SEND_TIMEOUT = 60  # Seconds.
+KEPT_ROWS = 128
 OLDEST_GGML, NEWEST_GGML = (0, 9), (0, 21)
 _FLOATS = {"f16": np.float16, "f32": np.float32}
 
 
 @dataclass(frozen=True)
 class _Operand:
-    """A `w` for `Device.matmul`, and rows of it for the trace, since a handle hides its own."""
+    """A `w` for `Device.matmul`, and rows of it for samples, since a handle hides its own."""
 
     w: np.ndarray | Weights
     rows: np.ndarray
 
 
 class Server:
-    """Serves every process of one run. `on_progress` hears the MACs so far after each matmul."""
+    """Serves every process of one run.
 
-    def __init__(
-        self, device: Device, on_progress: Callable[[int], None] = lambda macs: None
-    ) -> None:
+    Each of `listeners` hears of each call on the lane. `on_operands` gets each matmul's type, up to
+    `KEPT_ROWS` rows of its `w`, and its `x`.
+    """
+
+    def __init__(self, device: Device) -> None:
         self.device = device
-        self.profile = Profile(device)
+        self.recorder = Recorder(device)
+        self.listeners: list[Callable[[Call], None]] = []
+        self.on_operands: Callable[[str, np.ndarray, np.ndarray], None] = lambda *_: None
         self.loaded = False
-        self._on_progress = on_progress
         self._sampler = Sampler()
         self._warnings: set[str] = set()
 
     def trace(self) -> Trace:
-        return Trace(dict(self.profile.calls), self._sampler.samples())
+        seconds = self.recorder.profile().seconds
+        return Trace(self.recorder.calls, self._sampler.samples(), seconds.working)
 
     def greet(self, version: str) -> None:
         self.loaded = True
@@ -53,33 +59,42 @@ class Server:
             self._warn_once(f"the plug-in is not made for ggml {version}, which may crash")
 
     def multiply(
-        self, op: Op, w: np.ndarray | _Operand, x: np.ndarray
+        self, op: Op, tensor: str, w: np.ndarray | _Operand, x: np.ndarray
     ) -> tuple[np.ndarray, _Operand]:
         """Return the result, and what to pass as `w` the next time if `op.weights`."""
-        before = self.device.counters
-        try:
+        with self._recorded(op, tensor):
             if isinstance(w, np.ndarray):
                 resident = self.device.upload(w, op.type) if op.weights else w
-                w = _Operand(resident, spread_rows(w, W_ROWS))
+                w = _Operand(resident, spread_rows(w, KEPT_ROWS))
             y = self.device.matmul(w.w, x, op.type)
-        except ValueError as error:
-            shape = f"{op.type} matmul with M={op.m}, N={op.n}, K={op.k}"
-            raise CglaError(f"the lane cannot run a {shape}: {error}") from error
         self._sampler.offer(op, w.rows, x)
-        self.profile.add(op, self.device.counters - before)
-        self._on_progress(sum(self.profile.macs.values()))
+        self.on_operands(op.type, w.rows, x)
         return y, w
 
-    def count_on_host(self, op: Op) -> None:
-        if op not in self.profile.calls:
+    def count_on_host(self, op: Op, tensor: str) -> None:
+        if op.call_macs and not self.recorder.has_seen(op):
             self._warn_once(self._why_on_host(op))
-        self.profile.add(op)
-        self._on_progress(sum(self.profile.macs.values()))
+        self.recorder.add_host(op, tensor)
+
+    @contextmanager
+    def _recorded(self, op: Op, tensor: str) -> Iterator[None]:
+        executor = self.device._executor
+        counters, seconds = self.device.counters, dict(executor.seconds)
+        try:
+            yield
+        except ValueError as error:
+            shape = f"{op.type} {op.op} with M={op.m}, N={op.n}, K={op.k}"
+            raise CglaError(f"the lane cannot run a {shape}: {error}") from error
+        seconds = {step: now - seconds[step] for step, now in executor.seconds.items()}
+        call = Call(op, tensor, self.device.counters - counters, seconds, [executor.last_lists])
+        self.recorder.add(call)
+        for listener in self.listeners:
+            listener(call)
 
     def _why_on_host(self, op: Op) -> str:
-        if op.op == "flash_attn_ext":
+        if op.op == ATTENTION:
             return "fused attention runs on the CPU; turn it off with -nfa or -fa off"
-        if op.op != "mul_mat":
+        if op.op != MATMUL:
             return f"the lane has no kernel for {op.op}, so it runs on the CPU"
         if op.type not in self.device.matmul_types:
             return f"the lane has no kernel for {op.type}, so those matmuls run on the CPU"
@@ -101,6 +116,8 @@ class Connection:
         self._memory: mmap.mmap | bytes = b""
         self._unread = b""
         self._weights: dict[int, _Operand] = {}
+        self._stage: Stage = ""
+        self._cpu_ns = 0
         peer.settimeout(SEND_TIMEOUT)
         with suppress(ConnectionError):  # A death is reported by the program's exit status.
             socket.send_fds(peer, [b"."], [self._file])
@@ -117,20 +134,36 @@ class Connection:
             data = self._peer.recv(1 << 16)
         *lines, self._unread = (self._unread + data).split(b"\n")
         for message in map(json.loads, lines):
+            self._charge_program(message["cpu_ns"])
             match message["kind"]:
                 case "hello":
                     self._server.greet(message["version"])
                     self._answer()
+                case "pass":
+                    self._begin_pass(message["tokens"])
                 case "lane":
-                    self._multiply(Op.from_json({**message["op"], "where": "lane"}), message)
+                    self._multiply(*self._op(message, "lane"), message)
                     self._answer()
                 case "host":
-                    self._server.count_on_host(Op.from_json({**message["op"], "where": "host"}))
+                    self._server.count_on_host(*self._op(message, "host"))
                 case "forget":
                     del self._weights[message["handle"]]
         return bool(data)
 
-    def _multiply(self, op: Op, message: dict[str, Any]) -> None:
+    def _charge_program(self, cpu_ns: int) -> None:
+        if cpu_ns > self._cpu_ns:  # A forked child shares the socket, and its clock restarts.
+            self._server.recorder.program_seconds[self._stage] += (cpu_ns - self._cpu_ns) / 1e9
+            self._cpu_ns = cpu_ns
+
+    def _begin_pass(self, tokens: int) -> None:
+        self._stage = "generation" if tokens == 1 and self._stage else "prompt"
+        self._server.recorder.tokens[self._stage] += tokens
+
+    def _op(self, message: dict[str, Any], where: str) -> tuple[Op, str]:
+        op = Op.from_json({**message["op"], "where": where, "stage": self._stage})
+        return op, bytes.fromhex(message["tensor"]).decode(errors="replace")
+
+    def _multiply(self, op: Op, tensor: str, message: dict[str, Any]) -> None:
         if len(self._memory) != (size := os.fstat(self._file).st_size):
             self._memory = mmap.mmap(self._file, size)
         x = np.ndarray((*op.batch, op.n, op.k), _FLOATS[op.x_type], self._memory)
@@ -139,7 +172,7 @@ class Connection:
             shape = (*op.w_batch, op.m, message["row_bytes"])
             rows = np.ndarray(shape, np.uint8, self._memory, message["w_at"])
             w = rows.view(_FLOATS.get(op.type, np.uint8))
-        y, w = self._server.multiply(op, w, x)
+        y, w = self._server.multiply(op, tensor, w, x)
         if op.weights:
             self._weights[message["handle"]] = w
         np.ndarray((*op.batch, op.n, op.m), np.float32, self._memory)[...] = y

@@ -1,9 +1,11 @@
-"""A trace: every op's shape and count, and a sample of real operands for each type and K."""
+"""A trace: every call's op and shape, and a sample of real operands for each type and K."""
 
 import json
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,19 @@ import numpy as np
 from .._errors import CglaError
 from .._files import atomic_write
 from . import _oracle
-from ._profile import Op
+from ._op import Name, Op, Seconds
+from ._reading import versioned
 
 FORMAT = 1
+MOST_BYTES = 256 << 20  # Unpacked.
 W_ROWS = 8
 X_ROWS = 4
 _ARRAYS = ("w", "x", "expected")
+# What zipfile and NumPy raise on bytes that they did not write.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, RuntimeError, MemoryError),
+    *(ValueError, LookupError, TypeError, AttributeError),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,52 +48,74 @@ class Sample:
         return self.x.shape[1]
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Header:
+    ops: list[Op]
+    samples: list[Name]
+    host_seconds: Seconds
+
+
 @dataclass(frozen=True)
 class Trace:
-    ops: Mapping[Op, int]
-    """The number of calls of each op, in the order of their first."""
+    calls: Sequence[Op]
+    """Every call, in order."""
     samples: tuple[Sample, ...]
+    host_seconds: float = 0
+    """What the program and the driver took, on the machine that made the trace."""
+
+    @property
+    def ops(self) -> Mapping[Op, int]:
+        """The number of calls of each op, in the order of their first."""
+        return Counter(self.calls)
 
     def save(self, path: Path) -> None:
+        ops = self.ops
         header = {
             "format": FORMAT,
-            "ops": [{**asdict(op), "calls": calls} for op, calls in self.ops.items()],
+            "ops": [{**asdict(op), "calls": calls} for op, calls in ops.items()],
             "samples": [sample.type for sample in self.samples],
+            "host_seconds": self.host_seconds,
         }
+        numbers = {op: number for number, op in enumerate(ops)}
+        order = np.array([numbers[op] for op in self.calls], np.uint32)
         arrays: dict[str, Any] = {
             f"{name}{index}": getattr(sample, name)
             for index, sample in enumerate(self.samples)
             for name in _ARRAYS
         }
         with atomic_write(path) as file:
-            np.savez_compressed(file, header=json.dumps(header), **arrays)
+            np.savez_compressed(file, header=json.dumps(header), order=order, **arrays)
 
     @classmethod
     def load(cls, path: Path | str) -> "Trace":
         try:
             with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                if sum(member.file_size for member in archive.zip.infolist()) > MOST_BYTES:
+                    raise _unreadable(path, f"it is over the limit of {MOST_BYTES >> 20} MB")
                 return cls._read(archive, path)
         except OSError as error:
             cause = error.strerror or str(error)
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError):
+        except _DAMAGE:
             cause = "it is damaged, or not a trace"
         raise _unreadable(path, cause)
 
     @classmethod
     def _read(cls, archive: Mapping[str, np.ndarray], path: Path | str) -> "Trace":
-        header = json.loads(str(archive["header"]))
-        if header["format"] != FORMAT:
-            raise _unreadable(path, f"it has format {header['format']}, not {FORMAT}")
-        calls = [row.pop("calls") for row in header["ops"]]
+        text = str(archive["header"])
+        try:
+            header = versioned(_Header, text, FORMAT, "trace")
+        except ValueError as error:
+            raise _unreadable(path, str(error)) from error
         samples = (
             Sample(type, *(archive[f"{name}{index}"] for name in _ARRAYS))
-            for index, type in enumerate(header["samples"])
+            for index, type in enumerate(header.samples)
         )
-        return cls(dict(zip(map(Op.from_json, header["ops"]), calls, strict=True)), tuple(samples))
+        calls = [header.ops[number] for number in archive["order"]]
+        return cls(calls, tuple(samples), header.host_seconds)
 
 
 def _unreadable(path: Path | str, cause: str) -> CglaError:
-    return CglaError(f"cannot read {path}: {cause}; record one with `cgla transcribe --trace`")
+    return CglaError(f"cannot read {path}: {cause}; record one with --trace")
 
 
 class Sampler:

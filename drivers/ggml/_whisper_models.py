@@ -66,10 +66,7 @@ def _cached(key: str, make: Callable[[Path], None]) -> Path:
 
 
 def _local_key(path: Path, files: list[Path]) -> str:
-    """Changes when the user's files do, without reading gigabytes at each run."""
-    stats = [file.stat() for file in files if file.exists()]
-    stamps = [f"{stat.st_size} {stat.st_mtime_ns}" for stat in stats]
-    return f"whisper-local-{_cache.content_key(bytes(path.resolve()), *stamps)}"
+    return f"whisper-local-{_cache.stamp_key(path, files)}"
 
 
 def _download(name: str, output: Path) -> None:

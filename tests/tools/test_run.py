@@ -15,7 +15,7 @@ def test_a_program_keeps_its_own_flags_and_output(tmp_path):
     assert result.stderr.count("fused attention runs on the CPU") == 1
     profile = json.loads((tmp_path / "p").read_text())
     on_host = [row for row in profile["ops"] if row["where"] == "host"]
-    assert {row["op"] for row in on_host} == {"flash_attn_ext"}
+    assert {row["op"] for row in on_host} == {"FLASH_ATTN_EXT"}
     assert profile["macs"]["lane"] > profile["macs"]["host"] == sum(row["macs"] for row in on_host)
 
 

@@ -9,6 +9,7 @@ from .. import _options
 from .._lane_options import LaneOptions, with_lane_options
 
 SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
+_FETCHED = ("whisper-cli", "llama-completion", "llama-bench", "llama-perplexity")
 PATIENCE = 7 * 24 * 3600  # Seconds. The program may be a server, or be waiting for its user.
 
 
@@ -20,20 +21,22 @@ def run(
     ],
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
+    perfetto: _options.PerfettoFile = None,
+    clock_mhz: _options.ClockMhz = _options.DEFAULT_CLOCK_MHZ,
+    check: _options.CheckCount = None,
 ) -> None:
     """Run your own build of a ggml program, with its matmuls on the lane."""
     from ...drivers import _programs
     from ...drivers._errors import CglaError
     from ...drivers.ggml._launch import launch
-    from .._serving import check_outputs, serving
+    from .._serving import RunOptions, serving
 
     name, *arguments = command
-    program = shutil.which(name) or (name == "whisper-cli" and _programs.find(name).path)
+    program = shutil.which(name) or (name in _FETCHED and _programs.find(name).path)
     if not program:
         raise CglaError(f"there is no program {name}; check its path, and that it is executable")
-    check_outputs(profile, trace)
-    with (
-        lane.open() as device,
-        serving(device, profile=profile, trace=trace) as server,
-    ):
+    options = RunOptions(
+        profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
+    )
+    with lane.open() as device, serving(device, options) as server:
         launch([program, *arguments], server, patience=PATIENCE)

@@ -27,6 +27,9 @@ def transcribe(
     quant: _options.Quant = None,
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
+    perfetto: _options.PerfettoFile = None,
+    clock_mhz: _options.ClockMhz = _options.DEFAULT_CLOCK_MHZ,
+    check: _options.CheckCount = None,
 ) -> None:
     """Print the words of a recording, with whisper.cpp's matmuls on the lane."""
     from .. import _speech
@@ -39,5 +42,8 @@ def transcribe(
         flags=flags or (),
         profile=profile,
         trace=trace,
+        perfetto=perfetto,
+        clock_mhz=clock_mhz,
+        check=check,
         on_line=lambda line: print(line, flush=True),
     )

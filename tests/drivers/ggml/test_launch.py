@@ -4,7 +4,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from cgla.drivers import DeviceError, _cache, _programs, open_device
+from cgla.drivers import DeviceError, _programs, open_device
 from cgla.drivers._errors import CglaError
 from cgla.drivers.ggml._launch import launch
 from cgla.drivers.ggml._server import Server
@@ -17,11 +17,10 @@ def whisper_prefix():
 
 
 def llama_prefix():
-    source = _programs._Source("llama.cpp", "9222", str, "")
-    return _cache.cached("programs", "llama.cpp-9222", lambda to: _programs._install(source, to))
+    return _programs.find("llama-completion").path.resolve().parent.parent
 
 
-# llama.cpp has ggml's later layout, and is a large download.
+# llama.cpp has ggml's later layout, which the quick tests reach through `cgla generate`.
 @pytest.fixture(params=[whisper_prefix, pytest.param(llama_prefix, marks=pytest.mark.slow)])
 def program(request):
     return [sys.executable, str(PROGRAM), str(request.param())]
@@ -38,15 +37,15 @@ def test_strides_batches_and_empty_operands_agree_with_the_cpu(program, server):
     macs = 5 * 3 * 27 + 300 * 200 * 40 + 12 * 7 * 3 * 64 + 2 * 9 * 4 * 16
     assert server.device.counters.macs == macs
     # The program's check on the CPU alone never asks the plug-in, and is still counted.
-    assert server.profile.macs == {"lane": macs, "host": macs}
-    assert server.profile.counters == server.device.counters
+    assert server.recorder.macs == {"lane": macs, "host": macs}
+    assert server.recorder.profile().cycles == server.device.counters.cycles
 
 
 def test_only_weights_are_uploaded_and_once_for_each_model(program, server):
     with mock.patch.object(server.device, "upload", wraps=server.device.upload) as upload:
         launch([*program, "rewritten"], server, patience=300)
     assert [call.args[1] for call in upload.call_args_list] == ["q8_0", "q8_0"]
-    calls = {op.weights: n for op, n in server.profile.calls.items() if op.where == "lane"}
+    calls = {op.weights: n for op, n in server.trace().ops.items() if op.where == "lane"}
     assert calls == {False: 2, True: 6}
 
 
@@ -59,21 +58,21 @@ def test_only_weights_are_uploaded_and_once_for_each_model(program, server):
 )
 def test_host_macs_are_counted_and_named_once(program, server, capsys, scenario, macs, warning):
     launch([*program, scenario], server, patience=300)
-    assert server.profile.macs == {"lane": 0, "host": macs}
+    assert server.recorder.macs == {"lane": 0, "host": macs}
     assert capsys.readouterr().err.count(warning) == 1
 
 
 def test_every_process_of_a_script_is_served(program, server):
     command = shlex.join([*program, "rewritten"])
     launch(["sh", "-c", f"{command} & {command} && wait $!"], server, patience=300)
-    assert server.profile.macs["lane"] == 2 * 8 * 4 * 2 * 32
+    assert server.recorder.macs["lane"] == 2 * 8 * 4 * 2 * 32
 
 
 def test_a_death_in_mid_run_names_the_signal(program, server):
     with pytest.raises(CglaError, match="ended by signal 9") as failure:
         launch([*program, "crash"], server, patience=300)
     assert failure.value.exit_status == 137
-    assert server.profile.macs["lane"] > 0
+    assert server.recorder.macs["lane"] > 0
 
 
 def test_a_device_fault_comes_through(program, server):

@@ -3,12 +3,15 @@ import json
 import numpy as np
 import pytest
 from cgla.drivers._errors import CglaError
-from cgla.drivers.ggml._profile import Op
+from cgla.drivers.ggml._op import Op
 from cgla.drivers.ggml._trace import Sampler, Trace
 
 
 def op(m, n, k):
-    return Op("mul_mat", "f16", "f32", m, n, k, (1, 2), (1, 1), False, "lane")
+    return Op("MUL_MAT", "f16", "f32", m, n, k, (1, 2), (1, 1), False, "lane")
+
+
+CALLS = [op(100, 1, 64), op(3, 1, 5), *[op(100, 1, 64)] * 6]
 
 
 def offer(sampler, m, n, k):
@@ -24,12 +27,13 @@ def saved(tmp_path):
     sampler = Sampler()
     for shape in [(100, 1, 64), (100, 50, 64), (100, 2, 64), (3, 1, 5)]:
         offer(sampler, *shape)
-    Trace({op(100, 1, 64): 7, op(3, 1, 5): 1}, sampler.samples()).save(tmp_path / "trace")
+    Trace(CALLS, sampler.samples()).save(tmp_path / "trace")
     return tmp_path / "trace"
 
 
 def test_the_fullest_sample_of_each_k_survives_saving(saved):
     trace = Trace.load(saved)
+    assert trace.calls == CALLS
     assert trace.ops == {op(100, 1, 64): 7, op(3, 1, 5): 1}
     assert [(sample.k, sample.expected.shape) for sample in trace.samples] == [
         (5, (1, 3)),
@@ -44,7 +48,7 @@ def test_the_fullest_sample_of_each_k_survives_saving(saved):
 def rewrite(path, **changes):
     arrays = dict(np.load(path)) | changes
     with path.open("wb") as file:
-        np.savez(file, **arrays)
+        np.savez_compressed(file, **arrays)
 
 
 @pytest.mark.parametrize(
@@ -56,8 +60,11 @@ def rewrite(path, **changes):
         (lambda path: rewrite(path, header=json.dumps({"format": 2})), "format 2"),
         (lambda path: rewrite(path, expected0=np.zeros(3)), "damaged"),
         (lambda path: rewrite(path, w0=np.zeros((3, 5), object)), "damaged"),
+        (lambda path: rewrite(path, order=np.array([2])), "damaged"),
+        (lambda path: Trace([op(-1, 1, 1)], ()).save(path), "'ops.0.m'"),
+        (lambda path: rewrite(path, order=np.zeros(257 << 20, np.uint8)), "over the limit"),
     ],
-    ids=["missing", "empty", "cut", "newer", "wrong shape", "pickled"],
+    ids=["missing", "empty", "cut", "newer", "wrong shape", "pickled", "no op", "M", "huge"],
 )
 def test_a_bad_trace_is_refused(saved, damage, cause):
     damage(saved)

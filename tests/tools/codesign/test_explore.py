@@ -1,0 +1,167 @@
+import csv
+import os
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import distributed
+import pytest
+from cgla.drivers._errors import CglaError
+from cgla.drivers.ggml._trace import Trace
+from cgla.rtl import Config
+from cgla.tools.codesign._point import Point, Workload, cost
+from processes import CGLA, cgla, dead_server, failure, wait_for
+from profiles import CALLS, SMALL_LANE, matmul, record
+
+GRID = ["--lanes", "1,2", "--units", "4,8,64", "--lmm-kb", "8,256", "--memory-gbps", "2,inf"]
+POINTS = 24
+
+
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    """Enough shapes that a sweep can be caught in mid-run."""
+    path = tmp_path_factory.mktemp("trace") / "<b>=1+1.trace"
+    Trace([*CALLS, *(matmul("f16", 64, n, 64) for n in range(100, 120))], (), 1.5).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def swept(trace):
+    result = cgla("explore", trace, "-o", trace.parent / "out", *GRID)
+    assert result.returncode == 0, result.stderr
+    assert len(result.stderr.splitlines()) == 1
+    return trace.parent / "out"
+
+
+def rows_of(folder):
+    rows = csv.DictReader((folder / "results.csv").read_text().splitlines())
+    return [{name: float(value) for name, value in row.items()} for row in rows]
+
+
+@pytest.mark.parametrize(
+    "lane", [SMALL_LANE, {"lanes": 3, "units": 4, "lmm_kb": 32, "bus_bits": 256}]
+)
+def test_a_point_has_the_clocks_and_bytes_of_a_real_run(tmp_path, lane):
+    files, counters = record(tmp_path, **lane)
+    predicted = cost(Workload.of(Trace.load(files.trace)), Point(Config(**lane)))
+    assert predicted == (counters.cycles, counters.bytes_in + counters.bytes_out)
+
+
+def test_rtl_measures_what_the_model_predicts():
+    workload, point = Workload.of(Trace(CALLS, ())), Point(Config(**SMALL_LANE))
+    assert cost(workload, replace(point, backend="rtl")) == cost(workload, point)
+
+
+def test_lanes_share_the_memory():
+    workload = Workload.of(Trace([matmul("f16", 8192, 1, 1024)], ()))
+    one, four = (Point(Config(lanes=lanes)) for lanes in (1, 4))
+    assert cost(workload, four).cycles < 0.3 * cost(workload, one).cycles
+    assert cost(workload, replace(four, bytes_per_clock=128)) == cost(workload, four)
+    for point in (one, four):
+        capped = cost(workload, replace(point, bytes_per_clock=8))
+        assert 1 < capped.cycles / (capped.bytes_moved / 8) < 1.05
+
+
+def test_the_table_and_its_front(swept):
+    rows = rows_of(swept)
+    assert len(rows) == POINTS
+    for row in rows:
+        assert row["seconds"] == row["cycles"] / 840e6 == pytest.approx(row["total_seconds"] - 1.5)
+        assert row["pdp_j"] == pytest.approx(
+            row["lane_j"] + row["dram_j"] + 0.6485 * row["seconds"]
+        )
+        rivals = [each for each in rows if each["memory_gbps"] == row["memory_gbps"]]
+        beaten = any(
+            all(each[name] <= row[name] for name in ("seconds", "pdp_j", "luts"))
+            for each in rivals
+            if each is not row
+        )
+        assert row["pareto"] != beaten
+    assert 0 < sum(row["pareto"] for row in rows) < POINTS
+
+
+def test_the_page(swept, visit):
+    page = visit(swept / "index.html")
+    front = int(sum(row["pareto"] for row in rows_of(swept)))
+    assert page.locator("h1").inner_text() == "cgla: <b>=1+1.trace"
+    assert f"{front} of {POINTS} designs" in page.locator(".lead").inner_text()
+    assert page.locator("#energy .point").count() == page.locator("#area .point").count() == POINTS
+    assert page.locator("#designs td", has_text="yes").count() == front
+
+
+@contextmanager
+def in_mid_sweep(trace, folder, *flags):
+    argv = [CGLA, "explore", trace, "-o", folder, *GRID, *flags]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+        try:
+            wait_for(lambda: list(folder.glob("points/*.json")) or run.poll() is not None)
+            yield run
+        finally:
+            run.kill()
+
+
+def test_ctrl_c_and_resume(trace, swept, tmp_path):
+    with in_mid_sweep(trace, tmp_path) as process:
+        os.killpg(process.pid, signal.SIGINT)  # As a terminal does.
+        assert process.communicate(timeout=120)[1] == "cgla: interrupted\n"
+    assert not (tmp_path / "results.csv").exists()
+    first, *others = tmp_path.glob("points/*.json")
+    first.write_text("{")
+    result = cgla("explore", trace, "-o", tmp_path, *GRID)
+    assert f"{len(others)} were kept" in result.stderr
+    assert rows_of(tmp_path) == rows_of(swept)
+
+
+def test_a_cluster_that_loses_a_worker(trace, swept, tmp_path):
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, **local) as cluster, ExitStack() as stack:
+        workers = []
+        for name in "ab":  # Each has a disk of its own.
+            (home := tmp_path / name).mkdir()
+            argv = [CGLA.with_name("dask"), "worker", cluster.scheduler_address, "--nthreads", "1"]
+            argv += ["--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
+            env = os.environ | {"CGLA_CACHE": str(home), "TMPDIR": str(home)}
+            workers.append(stack.enter_context(subprocess.Popen(argv, cwd=home, env=env)))
+            stack.callback(workers[-1].kill)
+        wait_for(lambda: len(cluster.scheduler.workers) == 2)
+        with in_mid_sweep(trace, tmp_path / "out", "--scheduler", cluster.scheduler_address) as run:
+            workers[0].kill()
+            assert run.wait(timeout=300) == 0
+    assert rows_of(tmp_path / "out") == rows_of(swept)
+
+
+@pytest.mark.slow
+def test_no_scheduler(trace, tmp_path):
+    with dead_server() as address:
+        flags = ["--scheduler", address.replace("http", "tcp")]
+        assert "no Dask scheduler" in failure(cgla("explore", trace, "-o", tmp_path, *flags))
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--units", "4;8"], "--units takes numbers"),
+        (["--lmm-kb", "32,48"], "lmm_kb must be one of"),
+        (["--memory-gbps", "nan"], "at least 0.001"),
+        (["--backend", "rtl", "--memory-gbps", "4"], "has no cap"),
+        (["--units", ",".join(map(str, range(5000)))], "the limit is 4,096"),
+    ],
+)
+def test_a_bad_grid_is_one_line(trace, tmp_path, flags, cause):
+    assert cause in failure(cgla("explore", trace, "-o", tmp_path / "out", *flags))
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("calls", "cause"),
+    [
+        ([], "nothing in the trace"),
+        ([matmul("q9", 8, 8, 32)], "no kernel"),
+        ([matmul("q8_0", 8, 8, 33)], "no kernel"),
+        ([matmul("f16", 1 << 20, 1 << 20, 64)], "over the limit"),
+    ],
+)
+def test_a_trace_that_cannot_be_swept(calls, cause):
+    with pytest.raises(CglaError, match=cause):
+        Workload.of(Trace(calls, ()))

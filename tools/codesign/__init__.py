@@ -1,0 +1,1 @@
+"""Where clocks and energy go, and what other hardware would do."""

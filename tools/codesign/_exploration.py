@@ -1,0 +1,135 @@
+"""A sweep from its grid of designs to its table of time, energy and area."""
+
+import csv
+import io
+import math
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+
+from rich import progress
+from rich.console import Console
+
+from ...drivers._errors import CglaError
+from ...drivers._files import atomic_write, check_writable
+from ...drivers.ggml._trace import Trace
+from ...rtl import Config
+from . import _area
+from ._energy import Power
+from ._findings import lane_seconds
+from ._point import Cost, Point, Workload
+from ._sweep import sweep
+
+TABLE, PAGE, POINTS = "results.csv", "index.html", "points"
+
+
+@dataclass(frozen=True)
+class Design:
+    config: Config
+    memory_gbps: float = math.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """`seconds` and `pdp_j` cover the lane's time; the totals add the trace's time on the host."""
+
+    lanes: int
+    units: int
+    lmm_kb: int
+    bus_bits: int
+    memory_gbps: float
+    cycles: int
+    bytes_moved: int
+    seconds: float
+    pdp_j: float
+    lane_j: float
+    dram_j: float
+    total_seconds: float
+    total_pdp_j: float
+    luts: int
+    pareto: bool = False
+
+    def dominates(self, other: "Result") -> bool:
+        own, theirs = ((each.seconds, each.pdp_j, each.luts) for each in (self, other))
+        return own != theirs and all(a <= b for a, b in zip(own, theirs, strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exploration:
+    trace: Trace
+    power: Power
+    clock_mhz: float
+    backend: str = "model"
+
+    def run(
+        self, designs: Sequence[Design], folder: Path, scheduler: str | None = None
+    ) -> list[Result]:
+        """Write the table into `folder`, and return it."""
+        workload, start = Workload.of(self.trace), time.monotonic()
+        try:
+            (folder / POINTS).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise CglaError(f"cannot write {folder}: {error.strerror}; choose another") from error
+        check_writable(folder / TABLE)
+        points = [
+            Point(design.config, design.memory_gbps * 1e3 / self.clock_mhz, self.backend)
+            for design in designs
+        ]
+        counts: list[int] = []
+        console = Console(stderr=True)
+        with progress.Progress(
+            console=console, transient=True, disable=not console.is_interactive
+        ) as bar:
+            task = bar.add_task("Points", total=len(points))
+
+            def show(done: int) -> None:
+                counts.append(done)
+                bar.update(task, completed=done)
+
+            costs = sweep(workload, points, folder / POINTS, scheduler=scheduler, on_progress=show)
+        seconds = time.monotonic() - start
+        print(f"{len(points)} points in {seconds:.1f} s; {counts[0]} were kept", file=sys.stderr)
+
+        results = with_front([self._result(*pair) for pair in zip(designs, costs, strict=True)])
+        _write_table(results, folder / TABLE)
+        return results
+
+    def _result(self, design: Design, cost: Cost) -> Result:
+        config, seconds = design.config, lane_seconds(cost.cycles, self.clock_mhz)
+        total_seconds = seconds + self.trace.host_seconds
+        energy = self.power.energy(config, **cost._asdict(), seconds=seconds)
+        return Result(
+            lanes=config.lanes,
+            units=config.units,
+            lmm_kb=config.lmm_kb,
+            bus_bits=config.bus_bits,
+            memory_gbps=design.memory_gbps,
+            **cost._asdict(),
+            seconds=seconds,
+            pdp_j=energy.total,
+            lane_j=energy.lane,
+            dram_j=energy.dram,
+            total_seconds=total_seconds,
+            total_pdp_j=self.power.energy(config, **cost._asdict(), seconds=total_seconds).total,
+            luts=_area.luts(config),
+        )
+
+
+def with_front(results: Sequence[Result]) -> list[Result]:
+    """Mark each result that no other beats. Memory is a given, so each cap has its own front."""
+
+    def is_beaten(own: Result) -> bool:
+        return any(r.memory_gbps == own.memory_gbps and r.dominates(own) for r in results)
+
+    return [replace(result, pareto=not is_beaten(result)) for result in results]
+
+
+def _write_table(results: Sequence[Result], path: Path) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [field.name for field in fields(Result)], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(asdict(result) | {"pareto": int(result.pareto)} for result in results)
+    with atomic_write(path) as file:
+        file.write(text.getvalue().encode())

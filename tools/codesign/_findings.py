@@ -1,0 +1,82 @@
+"""What a profile says, in sentences."""
+
+from collections.abc import Iterator
+
+from ...drivers.ggml._profile import Costs, Profile, Row
+
+_CLOCK_SOURCES = {
+    "model": "predicted by the model",
+    "rtl": "measured on RTL",
+    "cocotb": "measured on RTL",
+}
+_TRANSFERS = ("conf", "regv", "load", "drain")
+
+
+def clock_source(backend: str) -> str:
+    return _CLOCK_SOURCES.get(backend, f"measured on {backend}")
+
+
+def lane_seconds(cycles: int, clock_mhz: float) -> float:
+    return cycles / (clock_mhz * 1e6)
+
+
+def total_seconds(costs: Costs, clock_mhz: float) -> float:
+    """The host and the lane take turns, so their times add up."""
+    return lane_seconds(costs.cycles, clock_mhz) + costs.seconds.working
+
+
+def time_estimate(profile: Profile, clock_mhz: float) -> str:
+    return (
+        f"{total_seconds(profile, clock_mhz):.3g} s projected at {clock_mhz:g} MHz:"
+        f" lane {lane_seconds(profile.cycles, clock_mhz):.3g} s,"
+        f" driver {profile.seconds.driver:.3g} s, program {profile.seconds.program:.3g} s"
+    )
+
+
+def stage_lines(profile: Profile, clock_mhz: float) -> Iterator[str]:
+    for name, stage in profile.stages.items():
+        tokens = stage.tokens or 1
+        yield (
+            f"{name.capitalize()}: {stage.tokens:,} token{'s' * (stage.tokens != 1)}, each"
+            f" {stage.cycles // tokens:,} clocks and"
+            f" {1e3 * total_seconds(stage, clock_mhz) / tokens:.1f} ms projected in all;"
+            f" the bus is {bus_use(stage, profile):.0%} busy"
+        )
+
+
+def bus_use(costs: Costs, profile: Profile) -> float:
+    """A lane reads or writes, never both, so its peak is one beat a clock."""
+    peak = costs.cycles * profile.config.lanes * profile.config.bus_bits // 8
+    return costs.bytes_moved / (peak or 1)
+
+
+def limit(costs: Costs) -> str:
+    """The resource that is busy for more of the clocks."""
+    moving = sum(costs.phases[phase] for phase in _TRANSFERS)
+    return "PEs" if costs.phases["exec"] >= moving else "bus"
+
+
+def label(row: Row) -> str:
+    shape = f"{row.m}×{row.n}×{row.k}"  # noqa: RUF001
+    return " ".join(filter(None, (row.op, row.type, shape, row.stage)))
+
+
+def bottleneck(profile: Profile, clock_mhz: float) -> str:
+    if not profile.cycles:
+        return "Nothing ran on the lane."
+    rows = [row for row in profile.ops if row.where == "lane"]
+    bound = {"PEs": 0, "bus": 0}
+    for row in rows:
+        bound[limit(row)] += row.cycles
+    resource = max(bound, key=bound.__getitem__)
+    parts = {
+        "the lane": lane_seconds(profile.cycles, clock_mhz),
+        "the driver's packing and copying": profile.seconds.driver,
+        "the program's own work on the CPU": profile.seconds.program,
+    }
+    slowest = max(parts, key=parts.__getitem__)
+    return (
+        f"The bottleneck is {slowest}, at {parts[slowest] / sum(parts.values()):.0%} of the"
+        f" projected time; on the lane, {bound[resource] / profile.cycles:.0%} of the clocks go to"
+        f" ops that are bound by the {resource}."
+    )

@@ -1,0 +1,169 @@
+"""A report on one profile, or a comparison of two."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+
+from ...drivers._counters import PHASES
+from ...drivers.ggml._op import Op
+from ...drivers.ggml._profile import Row
+from . import _findings, _report_charts
+from ._findings import bus_use, lane_seconds
+from ._page import Column, Table, write_page
+from ._paper import WORKLOAD_MACS
+from ._run import Run
+
+_Measure = Callable[[Run], float]
+
+
+def _phase(name: str) -> _Measure:
+    return lambda run: run.profile.phases[name]
+
+
+_TOTALS: Sequence[tuple[str, str, _Measure]] = (
+    ("Clocks", ",", lambda run: run.profile.cycles),
+    *((f"Clocks in {name.upper()}", ",", _phase(name)) for name in PHASES),
+    ("Clocks of overlap, at least", ",", lambda run: run.profile.overlap),
+    ("Clocks that a command waited for EXEC", ",", lambda run: run.profile.stalls),
+    ("PE use", ".1%", lambda run: run.profile.pe_use),
+    ("LMM use", ".1%", lambda run: run.profile.lmm_use),
+    ("Bus use", ".1%", lambda run: bus_use(run.profile, run.profile)),
+    ("MACs on the lane", ",", lambda run: run.profile.macs.lane),
+    ("MACs on the host", ",", lambda run: run.profile.macs.host),
+    ("Bytes moved", ",", lambda run: run.profile.bytes_moved),
+    ("Bytes of padding saved", ",", lambda run: run.profile.padding_saved),
+    ("Seconds in all, projected", ".3g", lambda run: run.seconds()),
+    ("Seconds of the lane", ".3g", lambda run: lane_seconds(run.profile.cycles, run.clock_mhz)),
+    ("Seconds of the program", ".3g", lambda run: run.profile.seconds.program),
+    ("Seconds to pack", ".3g", lambda run: run.profile.seconds.pack),
+    ("Seconds to send", ".3g", lambda run: run.profile.seconds.send),
+    ("Seconds to unpack", ".3g", lambda run: run.profile.seconds.unpack),
+    ("Seconds waiting for the link, not counted", ".3g", lambda run: run.profile.seconds.wait),
+    ("PDP in all (J), projected", ".3g", lambda run: run.energy().total),
+    ("PDP of the lane (J)", ".3g", lambda run: run.energy().lane),
+    ("PDP of the host (J)", ".3g", lambda run: run.energy().host),
+    ("DRAM traffic (J)", ".3g", lambda run: run.energy().dram),
+)
+_IDENTITY: Sequence[tuple[Column, Callable[[Row], str | float]]] = (
+    (Column("Op"), lambda row: row.op),
+    (Column("Type"), lambda row: row.type),
+    (Column("M", ","), lambda row: row.m),
+    (Column("N", ","), lambda row: row.n),
+    (Column("K", ","), lambda row: row.k),
+    (Column("Batch", ","), lambda row: math.prod(row.batch)),
+    (Column("Stage"), lambda row: row.stage),
+    (Column("Tensor"), lambda row: row.tensor),
+)
+_DETAILS: Sequence[tuple[Column, Callable[[Row], str | float]]] = (
+    (Column("Calls", ","), lambda row: row.calls),
+    (Column("Clocks", ","), lambda row: row.cycles),
+    (Column("Bound by"), lambda row: _findings.limit(row) if row.where == "lane" else "host"),
+    (Column("PE use", ".0%"), lambda row: row.pe_use),
+    (Column("LMM use", ".0%"), lambda row: row.lmm_use),
+    (Column("MB", ",.1f"), lambda row: row.bytes_moved / 1e6),
+    (Column("Driver ms", ",.0f"), lambda row: row.seconds.driver * 1e3),
+)
+
+
+def findings(runs: Sequence[Run]) -> Iterator[str]:
+    """The first sentence leads the page."""
+    if len(runs) > 1:
+        yield _comparison(*runs)
+    for run, letter in zip(runs, "AB", strict=False):
+        profile, config, energy = run.profile, run.profile.config, run.energy()
+        bottleneck = _findings.bottleneck(profile, run.clock_mhz)
+        yield f"{letter} is {run.name}. {bottleneck}" if len(runs) > 1 else bottleneck
+        yield (
+            f"{profile.cycles:,} clocks, {_findings.clock_source(profile.backend)}, on"
+            f" {config.lanes} lane{'s' * (config.lanes > 1)} of {config.units} units with"
+            f" {config.lmm_kb} KB and a {config.bus_bits}-bit bus."
+            f" {_findings.time_estimate(profile, run.clock_mhz)}."
+            f" {energy.total:.3g} J projected: lane {energy.lane:.3g} J, host {energy.host:.3g} J,"
+            f" DRAM {energy.dram:.3g} J."
+        )
+        yield from (f"{line}." for line in _findings.stage_lines(profile, run.clock_mhz))
+
+
+def write(runs: Sequence[Run], path: Path) -> None:
+    macs = (run.profile.macs.lane + run.profile.macs.host for run in runs)
+    write_page(
+        "report.html",
+        path,
+        title=" and ".join(run.name for run in runs),
+        findings=list(findings(runs)),
+        roofline=_report_charts.roofline(runs),
+        phases=_report_charts.phases(runs),
+        heat_maps=[_report_charts.heat_map(r, titled=len(runs) > 1) for r in runs if r.lane_rows],
+        platforms=_report_charts.platforms(runs),
+        is_papers_workload=all(math.isclose(n, WORKLOAD_MACS, rel_tol=0.005) for n in macs),
+        totals=_totals(runs),
+        stages=_stages(runs),
+        ops=_compared_ops(*runs) if len(runs) > 1 else _ops(runs[0]),
+        clock_mhz=runs[0].clock_mhz,
+        power=runs[0].power,
+    )
+
+
+def _ratio(first: float | None, second: float | None) -> float | None:
+    return second / first if first and second is not None else None
+
+
+def _comparison(first: Run, second: Run) -> str:
+    clocks = _ratio(first.profile.cycles, second.profile.cycles)
+    seconds = _ratio(first.seconds(), second.seconds())
+    joules = _ratio(first.energy().total, second.energy().total)
+    if clocks is None or seconds is None or joules is None:
+        return "A has no clocks or no energy to compare B's with."
+    return (
+        f"B takes {clocks:.2f} times A's clocks; with the host, {seconds:.2f} times its projected"
+        f" time and {joules:.2f} times its energy."
+    )
+
+
+def _totals(runs: Sequence[Run]) -> Table:
+    rows = []
+    for name, spec, measure in _TOTALS:
+        values = [measure(run) for run in runs]
+        ratios = [_ratio(*values)] if len(runs) > 1 else []
+        rows.append([name, *(format(value, spec) for value in values), *ratios])
+    headings = ["A", "B", "B / A"] if len(runs) > 1 else [""]
+    return Table([Column(""), *(Column(heading, ".2f") for heading in headings)], rows)
+
+
+def _stages(runs: Sequence[Run]) -> Table:
+    columns = [Column("Run"), Column("Stage"), Column("Tokens", ","), Column("Clocks a token", ",")]
+    columns += [Column(name, ".0%") for name in ("PE use", "Bus use")]
+    columns += [Column(f"{name} a token", ",.1f") for name in ("Lane ms", "Total ms", "Total mJ")]
+    rows = [
+        [
+            *(run.name, name, stage.tokens, stage.cycles // stage.tokens),
+            *(stage.pe_use, bus_use(stage, run.profile)),
+            1e3 * lane_seconds(stage.cycles, run.clock_mhz) / stage.tokens,
+            1e3 * run.seconds(stage) / stage.tokens,
+            1e3 * run.energy(stage).total / stage.tokens,
+        ]
+        for run in runs
+        for name, stage in run.profile.stages.items()
+        if stage.tokens
+    ]
+    return Table(columns, rows)
+
+
+def _ops(run: Run) -> Table:
+    cells = [*_IDENTITY, *_DETAILS]
+    rows = [[cell(row) for _, cell in cells] for row in run.profile.ops]
+    return Table([column for column, _ in cells], rows)
+
+
+def _compared_ops(first: Run, second: Run) -> Table:
+    def by_op(run: Run) -> dict[tuple[object, ...], Row]:
+        return {tuple(getattr(r, field.name) for field in fields(Op)): r for r in run.profile.ops}
+
+    a, b = by_op(first), by_op(second)
+    rows = []
+    for key, row in (a | b).items():
+        clocks = [side[key].cycles if key in side else None for side in (a, b)]
+        rows.append([*(cell(row) for _, cell in _IDENTITY), row.where, *clocks, _ratio(*clocks)])
+    more = Column("Where"), Column("A's clocks", ","), Column("B's clocks", ",")
+    return Table([*(column for column, _ in _IDENTITY), *more, Column("B / A", ".2f")], rows)

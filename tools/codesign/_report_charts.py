@@ -1,0 +1,158 @@
+"""The charts of a report, on one run or on two."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...drivers.ggml._profile import Row
+from ._findings import label, lane_seconds
+from ._page import COLOURS, GREY, Figure, axis, figure, log_axis, plain
+from ._paper import PLATFORMS
+from ._run import Run
+
+TOP_OPS = 12
+_PHASE_ORDER = ("exec", "load", "drain", "conf", "regv", "range")
+_LETTERS = "AB"
+
+
+def roofline(runs: Sequence[Run]) -> Figure:
+    data = []
+    for run, colour in zip(runs, COLOURS, strict=False):
+        rows = [row for row in run.lane_rows if row.macs and row.bytes_moved and row.ops_issued]
+        if not rows:
+            continue
+        dots = {
+            "name": plain(run.name),
+            "mode": "markers",
+            "x": [row.macs / row.bytes_moved for row in rows],
+            "y": [row.macs / row.cycles for row in rows],
+            "text": [f"{plain(label(row))}<br>{row.cycles:,} clocks" for row in rows],
+            "hoverinfo": "text",
+            "marker": {
+                "color": colour,
+                "opacity": 0.6,
+                "size": [5 + 25 * math.sqrt(row.cycles / rows[0].cycles) for row in rows],
+            },
+        }
+        data += [*_roofs(run, rows, colour), dots]
+    return figure(
+        data,
+        xaxis=log_axis("MACs per byte moved"),
+        yaxis=log_axis("MACs per clock"),
+        showlegend=len(runs) > 1,
+    )
+
+
+def _roofs(run: Run, rows: Sequence[Row], colour: str) -> Iterator[dict[str, Any]]:
+    config = run.profile.config
+    bandwidth = config.lanes * config.bus_bits / 8
+    intensities = [row.macs / row.bytes_moved for row in rows]
+    for type in sorted({row.type for row in rows}):
+        macs_per_op = max(row.macs / row.ops_issued for row in rows if row.type == type)
+        peak = macs_per_op * config.lanes * config.units
+        ridge = peak / bandwidth
+        left, right = min(*intensities, ridge) / 1.5, max(*intensities, ridge) * 2
+        yield {
+            "mode": "lines+text",
+            "x": [left, ridge, right],
+            "y": [left * bandwidth, peak, peak],
+            "text": ["", "", plain(type)],
+            "textposition": "top left",
+            "line": {"color": colour, "width": 1},
+            "hoverinfo": "skip",
+            "showlegend": False,
+        }
+
+
+def phases(runs: Sequence[Run]) -> Figure:
+    bars = [
+        (f"{letter}: " * (len(runs) > 1) + plain(label(row)), row)
+        for run, letter in zip(runs, _LETTERS, strict=False)
+        for row in run.lane_rows[: TOP_OPS // len(runs)]
+    ]
+    places = list(range(len(bars)))
+    data: list[dict[str, Any]] = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": phase.upper(),
+            "x": [row.phases[phase] for _, row in bars],
+            "y": places,
+            "marker": {"color": colour},
+        }
+        for phase, colour in zip(_PHASE_ORDER, COLOURS, strict=True)
+    ]
+    tick = {"symbol": "line-ns", "size": 16, "line": {"width": 2, "color": "black"}}
+    passed = [row.cycles for _, row in bars]
+    data.append({"mode": "markers", "name": "passed", "x": passed, "y": places, "marker": tick})
+    names = _named_rows([name for name, _ in bars])
+    return figure(data, barmode="stack", xaxis=axis("Clocks"), yaxis=names)
+
+
+def heat_map(run: Run, *, titled: bool) -> Figure:
+    rows, config = run.lane_rows, run.profile.config
+    whole = [sum(clocks) for clocks in zip(*(row.unit_clocks for row in rows), strict=True)]
+    lines = [("whole run", whole, sum(row.cycles for row in rows))]
+    lines += [(plain(label(row)), row.unit_clocks, row.cycles) for row in rows[:TOP_OPS]]
+    cells = {
+        "type": "heatmap",
+        "z": [[busy / cycles for busy in clocks] for _, clocks, cycles in lines],
+        "zmin": 0,
+        "zmax": 1,
+        "xgap": 1 if config.lanes * config.units <= 128 else 0,
+        "ygap": 1,
+        "colorscale": [[0, "#F5F7FA"], [1, COLOURS[0]]],
+        "colorbar": {"tickformat": ".0%", "thickness": 12, "outlinewidth": 0},
+        "hovertemplate": "unit %{x}: %{z:.0%}<extra></extra>",
+    }
+    title = f"Unit, {config.units} to a lane" + f", of {plain(run.name)}" * titled
+    return figure(
+        [cells],
+        height=80 + 18 * len(lines),
+        xaxis=axis(title, showgrid=False, zeroline=False),
+        yaxis=_named_rows([name for name, _, _ in lines]),
+    )
+
+
+def platforms(runs: Sequence[Run]) -> Figure:
+    bars = []
+    for run, colour, letter in zip(runs, COLOURS, _LETTERS, strict=False):
+        name, energy = letter if len(runs) > 1 else "This run", run.energy()
+        lane = lane_seconds(run.profile.cycles, run.clock_mhz)
+        bars += [
+            (f"{name}, projected", run.seconds(), energy.total, colour),
+            (f"{name}, the lane alone", lane, energy.lane, colour),
+        ]
+    bars += [
+        (f"{each.name}, {each.type}" + " [I]" * each.inferred, each.seconds, each.joules, GREY)
+        for each in PLATFORMS
+    ]
+    names, seconds, joules, colours = zip(*bars, strict=True)
+    data = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "x": values,
+            "xaxis": on_axis,
+            "text": [f"{value:.3g}" for value in values],
+            "textposition": "outside",
+            "cliponaxis": False,
+            "hoverinfo": "skip",
+            "marker": {"color": colours},
+        }
+        for values, on_axis in ((seconds, "x"), (joules, "x2"))
+    ]
+    return figure(
+        data,
+        height=440,
+        showlegend=False,
+        xaxis=axis("Seconds", domain=[0, 0.42]),
+        xaxis2=axis("PDP (J)", domain=[0.53, 0.95], anchor="y"),
+        yaxis=_named_rows(names),
+    )
+
+
+def _named_rows(names: Sequence[str]) -> dict[str, Any]:
+    """Rows go by number, since Plotly would merge two of the same name."""
+    ticks = {"tickvals": list(range(len(names))), "ticktext": names, "ticklabelstandoff": 6}
+    return axis(range=[len(names) - 0.5, -0.5], showgrid=False, zeroline=False, **ticks)

@@ -1,0 +1,82 @@
+"""`cgla explore`."""
+
+import itertools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from .. import _options
+
+MOST_POINTS = 4096
+_BACKENDS = ("model", "rtl")
+
+T = TypeVar("T")
+
+
+def _axis(help: str) -> Any:
+    return typer.Option(help=help, metavar="N,...", rich_help_panel="Values to sweep")
+
+
+def explore(
+    trace: Annotated[
+        Path, typer.Argument(help="A file from --trace.", metavar="TRACE", readable=False)
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for the results.", metavar="DIR")
+    ],
+    lanes: Annotated[str | None, _axis("Lanes that work side by side.")] = None,
+    units: Annotated[str | None, _axis("Units in each lane.")] = None,
+    lmm_kb: Annotated[str | None, _axis("Local memory of each unit, in KB.")] = None,
+    bus_bits: Annotated[str | None, _axis("Width of each lane's memory bus.")] = None,
+    memory_gbps: Annotated[str, _axis("GB/s that all lanes share, or inf for no cap.")] = "inf",
+    backend: Annotated[
+        str, typer.Option(help="model predicts the clocks; rtl measures them.", metavar="NAME")
+    ] = "model",
+    scheduler: Annotated[
+        str | None,
+        typer.Option(help="A Dask scheduler, in place of local processes.", metavar="ADDRESS"),
+    ] = None,
+    clock_mhz: _options.ClockMhz = _options.DEFAULT_CLOCK_MHZ,
+    energy: _options.EnergyFile = None,
+) -> None:
+    """Find what a recorded run would cost on other hardware, in time, energy and area."""
+    from ...drivers._errors import CglaError
+    from ...drivers.ggml._trace import Trace
+    from .._lane_options import LaneOptions
+    from ..codesign import _explore_page
+    from ..codesign._energy import Power
+    from ..codesign._exploration import PAGE, Design, Exploration
+
+    given = {"lanes": lanes, "units": units, "lmm_kb": lmm_kb, "bus_bits": bus_bits}
+    axes = {name: _values(name, text, int) for name, text in given.items() if text is not None}
+    caps = _values("memory_gbps", memory_gbps, float)
+    if not all(cap >= 0.001 for cap in caps):
+        raise CglaError(f"--memory-gbps must be at least 0.001, not {memory_gbps}")
+    if backend not in _BACKENDS:
+        raise CglaError(f"--backend must be {' or '.join(_BACKENDS)}, not {backend!r}")
+    if backend != "model" and caps != [math.inf]:
+        raise CglaError("the RTL's memory has no cap; leave out --memory-gbps or --backend")
+    if (count := len(caps) * math.prod(map(len, axes.values()))) > MOST_POINTS:
+        raise CglaError(f"that is {count:,} points, and the limit is {MOST_POINTS:,}; give fewer")
+    grid = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+    designs = [Design(LaneOptions().config(**fields), cap) for fields in grid for cap in caps]
+
+    exploration = Exploration(
+        trace=Trace.load(trace), power=Power.load(energy), clock_mhz=clock_mhz, backend=backend
+    )
+    results = exploration.run(designs, output, scheduler)
+    _explore_page.write(exploration, results, trace.name, output / PAGE)
+    print(_explore_page.finding(results))
+
+
+def _values(name: str, text: str, number: Callable[[str], T]) -> list[T]:
+    try:
+        return list(dict.fromkeys(map(number, text.split(","))))
+    except ValueError:
+        flag = f"--{name.replace('_', '-')}"
+        raise typer.BadParameter(
+            f"{flag} takes numbers with commas between, not {text!r}"
+        ) from None

@@ -1,0 +1,43 @@
+"""`cgla report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import _options
+
+
+def report(
+    profile: Annotated[
+        Path, typer.Argument(help="A file from --profile.", metavar="PROFILE", readable=False)
+    ],
+    other: Annotated[
+        Path | None,
+        typer.Argument(help="A second one, to compare.", metavar="OTHER", readable=False),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the page.", metavar="FILE")
+    ] = None,
+    clock_mhz: _options.ClockMhz = _options.DEFAULT_CLOCK_MHZ,
+    energy: _options.EnergyFile = None,
+) -> None:
+    """Say where a run's clocks and energy went, and draw that on a page."""
+    from ...drivers._errors import CglaError
+    from ...drivers.ggml._profile import Profile
+    from ..codesign import _report
+    from ..codesign._energy import Power
+    from ..codesign._run import Run
+
+    paths = [path for path in (profile, other) if path]
+    if output and output.resolve() in [path.resolve() for path in (*paths, energy) if path]:
+        raise CglaError(f"the page would replace {output}; give it its own file")
+    power = Power.load(energy)
+    is_ambiguous = other and other.name == profile.name
+    runs = [
+        Run(str(path) if is_ambiguous else path.name, Profile.load(path), power, clock_mhz)
+        for path in paths
+    ]
+    if output:
+        _report.write(runs, output)
+    print("\n".join(_report.findings(runs)).encode(errors="replace").decode())
