@@ -9,6 +9,7 @@ from ._config import Config, bank_words
 from ._isa import ops_with
 from ._lane import UNIT_MODULE, Lane
 from ._ports import ports
+from ._sharing import shared_expressions
 from ._top import LANE_MODULE, Top
 from ._unit import Unit
 
@@ -17,7 +18,8 @@ TOP_MODULE = "cgla"
 
 def module_text(component: wiring.Component, name: str) -> str:
     named = {port: (value, None) for port, (value, _) in ports(component).items()}
-    return verilog.convert(component, name=name, ports=named, emit_src=False)
+    with shared_expressions():
+        return verilog.convert(component, name=name, ports=named, emit_src=False)
 
 
 def unit_text(config: Config) -> str:
