@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from amaranth import Signal
+
 from ..drivers import _programs
 from ..rtl import Config
 from ..rtl._config import bank_words
@@ -25,11 +27,18 @@ RESULTS_FILE = "results.xml"
 LOG_FILE = "run.log"
 RUN_TIMEOUT = 24 * 3600  # Seconds. Each wait in a bench has its own limit, in clocks.
 
+
+def _dma(config: Config) -> Dma:
+    dma: Any = Dma(units=config.units, bus_bits=config.bus_bits)
+    dma.fetched.ready = Signal()  # Its constant cannot be a port.
+    return dma
+
+
 _BLOCKS: dict[str, Callable[[Config], Any]] = {
     "fma": lambda config: Fma(),
     "pe": lambda config: Pe(ops=ops_with(config.features)),
     "lmm": lambda config: Lmm(bank_words=bank_words(config), bus_bits=config.bus_bits),
-    "dma": lambda config: Dma(units=config.units, bus_bits=config.bus_bits),
+    "dma": _dma,
 }
 BENCHES = (*_BLOCKS, "lane", "replay")
 

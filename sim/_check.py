@@ -47,7 +47,7 @@ class Check:
         self._kept: list[tuple[float, int, _Slice]] = []  # A heap, with the first to go on top.
 
     def offer(self, type: str, w: np.ndarray, x: np.ndarray) -> None:
-        """One matmul's operands. `w` may be just `SLICE_ROWS` of its rows. What is kept is copied."""
+        """One matmul's operands, of which it copies what it keeps. `w` may be cut short."""
         if not w.size or not x.size:
             return
         self._offers += 1

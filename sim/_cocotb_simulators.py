@@ -82,7 +82,7 @@ def _verilator(verilog: str, top: str, waves: bool, coverage: bool) -> Simulatio
         # Python takes most of a bench's time, so a quick build is worth more than a quick design.
         *("-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0"),
         *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
-        *(["--trace-fst"] if waves else []),
+        *(_fst_flags() if waves else []),
         *(["--coverage-line"] if coverage else []),
     ]
     main = cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp"
@@ -94,6 +94,20 @@ def _verilator(verilog: str, top: str, waves: bool, coverage: bool) -> Simulatio
     executable = _built(_programs.find("verilator"), top, flags, sources)
     settings = {"COCOTB_TOPLEVEL": top, "COCOTB_TRUST_INERTIAL_WRITES": "1"}
     return Simulation([executable, *(["--trace"] if waves else [])], settings)
+
+
+def _fst_flags() -> list[str]:
+    """Verilator's FST writer needs two libraries that its packages do not bring."""
+
+    def install(folder: Path) -> None:
+        installer = [sys.executable, "-P", Path(_programs.__file__).with_name("_conda.py")]
+        argv = [*installer, folder, _cache.entry("programs", "fst"), "lz4-c", "zlib"]
+        what = "downloading LZ4 and zlib from conda-forge"
+        _programs.run(argv, timeout=_programs.INSTALL_TIMEOUT, what=what)
+
+    prefix = _cache.cached("programs", "fst", install)
+    linking = f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"
+    return ["--trace-fst", "-CFLAGS", f"-I{prefix}/include", "-LDFLAGS", linking]
 
 
 def _built(

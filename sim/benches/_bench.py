@@ -7,7 +7,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import cocotb
 import numpy as np
@@ -74,11 +74,14 @@ class Bench:
         self.checks += 1
         if actual != expected:
             given = f", for {_shown(inputs)}" if inputs else ""
-            raise AssertionError(f"{what} is {_shown(actual)}, not {_shown(expected)}{given}")
+            self.fail(f"{what} is {_shown(actual)}, not {_shown(expected)}{given}")
+
+    def fail(self, cause: str) -> NoReturn:
+        raise AssertionError(f"{cause}, at clock {now()}; repeat with `{self.settings.command}`")
 
 
 def bench_test(test: Test) -> Any:
-    """Make a cocotb test that has a running clock, and says how to repeat a failure."""
+    """Make a cocotb test that has a running clock, and notes what it has checked."""
 
     async def run(dut: Any) -> None:
         # cocotbext-axi logs every transfer, and uses calls that cocotb 2 deprecates.
@@ -90,10 +93,8 @@ def bench_test(test: Test) -> Any:
         start = now()
         try:
             await test(bench)
-        except (AssertionError, DeviceError) as error:
-            raise AssertionError(
-                f"{error}, at clock {now()}; repeat with `{bench.settings.command}`"
-            ) from error
+        except (DeviceError, ValueError) as error:  # An X or Z raises ValueError.
+            bench.fail(str(error))
         finally:
             counts = {"test": test.__name__, "checks": bench.checks, "clocks": now() - start}
             with Path(NOTES_FILE).open("a") as file:

@@ -29,7 +29,7 @@ class BusMemory:
     """Until `misbehave`, it has the timing of the `rtl` link's memory.
 
     cocotbext-axi's own RAM has no latency and no DECERR, so this uses only its channels.
-    Addresses past `data` answer DECERR, and those in `failing` answer `failure`.
+    Addresses past `data` answer DECERR.
     """
 
     def __init__(self, bench: Bench, prefix: str, data: np.ndarray) -> None:
@@ -45,8 +45,7 @@ class BusMemory:
         self._beat_bytes = bench.config.bus_bits // 8
         self._latencies = (MEMORY_LATENCY, MEMORY_LATENCY + 1)
         self._tasks: list[Any] = []
-        self.failing = range(0)
-        self.failure = AxiResp.SLVERR
+        self._failures: dict[int, AxiResp] = {}
         # The channels idle at X, which Icarus would spread through the design.
         bench.drive(**{f"{prefix}_{name}": 0 for name in ("rdata", "rresp", "bresp")})
         self.restart()
@@ -59,6 +58,11 @@ class BusMemory:
         """Choose new back-pressure, idle cycles and latency."""
         throttle(self._channels, self._bench.rng)
         self._latencies = (2, int(self._bench.rng.choice([3, 10, 80])))
+
+    def fail_once_in(self, address: int, size: int, response: AxiResp) -> None:
+        """One beat of those bytes gets `response` the next time that it is read or written."""
+        beat = int(self._bench.rng.integers(size // self._beat_bytes))
+        self._failures[address + beat * self._beat_bytes] = response
 
     def restart(self) -> None:
         """Forget every burst, as a reset does."""
@@ -88,16 +92,16 @@ class BusMemory:
     async def _write(self, answers: Queue) -> None:
         while True:
             addresses = self._burst(await self._aw.recv(), "aw")
-            for address in addresses:
+            responses = [self._response(address) for address in addresses]
+            for address, response in zip(addresses, responses, strict=True):
                 beat: Any = await self._w.recv()
                 actual = {"wlast": int(beat.wlast), "wstrb": int(beat.wstrb)}
                 wanted = {"wlast": int(address == addresses[-1]), "wstrb": 2**self._beat_bytes - 1}
                 self._bench.check("a beat", actual, wanted, address=address)
-                if self._response(address) == AxiResp.OKAY:
+                if response == AxiResp.OKAY:
                     data = int(beat.wdata).to_bytes(self._beat_bytes, "little")
                     self._beat(address)[:] = np.frombuffer(data, np.uint8)
-            response = axi_channels.AxiBTransaction(bresp=max(map(self._response, addresses)))
-            answers.put_nowait((self._due(), [response]))
+            answers.put_nowait((self._due(), [axi_channels.AxiBTransaction(bresp=max(responses))]))
 
     async def _answer(self, answers: Queue, channel: Any) -> None:
         while True:
@@ -128,7 +132,7 @@ class BusMemory:
     def _response(self, address: int) -> AxiResp:
         if address >= self._data.size:
             return AxiResp.DECERR
-        return self.failure if address in self.failing else AxiResp.OKAY
+        return self._failures.pop(address, AxiResp.OKAY)
 
     def _due(self) -> int:
         return now() + int(self._bench.rng.integers(*self._latencies))

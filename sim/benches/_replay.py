@@ -19,4 +19,4 @@ async def dot_products(bench: Bench) -> None:
     bench.notes["replayed"] = [asdict(result) for result in results]
     for result in results:
         if result.failure:
-            raise AssertionError(result.failure)
+            bench.fail(result.failure)

@@ -1,0 +1,214 @@
+"""The whole design through its AXI ports: registers, random programs against `model`, faults."""
+
+import itertools
+from collections.abc import Iterable
+from contextlib import closing
+
+import cocotb
+import numpy as np
+from cocotb.task import bridge
+from cocotbext.axi import AxiResp
+
+from ...drivers._encoding import pack, unpack
+from ...rtl import _register_map
+from ...rtl._config import bank_words
+from ...rtl._isa import COLUMNS, COMMAND_BYTES, Access, Fault, Op, Opcode, Source
+from ...rtl._register_map import LANE_BYTES, Control, Counter, Register, Status
+from .._model import ModelLink
+from ..verification._bad_programs import bad_programs
+from ..verification._operands import real_halves
+from ..verification._program import MEMORY_BYTES, Program
+from ..verification._random_programs import RandomProgram
+from ..verification._sessions import compare, session
+from ._bench import Bench, bench_test, clocks
+from ._link import TopLink
+
+_LIST_REGISTERS = (Register.LIST_ADDRESS, Register.LIST_LENGTH)
+
+
+class _Rig:
+    """The top, with one of its lanes chosen for this test."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self.link = TopLink(bench, memory_bytes=MEMORY_BYTES)
+        self.lane = int(bench.rng.integers(bench.config.lanes))
+        self.memory = self.link.memories[self.lane]
+        self.real = real_halves(bench.trace)
+
+    def builder(self) -> RandomProgram:
+        return RandomProgram(self._bench.config, self._bench.rng, self.real)
+
+    async def read(self, register: int) -> int:
+        return await self.link.read(self.lane * LANE_BYTES + register)
+
+    async def write(self, register: int, value: int, size: int = 4) -> None:
+        await self.link.write(self.lane * LANE_BYTES + register, value, size)
+
+    async def ring(self, program: Program) -> None:
+        await bridge(program.ring)(self.link, self.lane)
+
+    async def compare(self, programs: Iterable[Program], *, timed: bool) -> None:
+        with closing(ModelLink(self._bench.config, memory_bytes=MEMORY_BYTES)) as model:
+            count = await bridge(compare)(programs, self.link, model, lane=self.lane, timed=timed)
+        self._bench.checks += count
+
+    async def check_that_it_works(self) -> None:
+        """A list with every command, whose result depends on nothing that went before."""
+        builder, units = self.builder(), self._bench.config.units
+        words, addends = builder.words(units * COLUMNS), builder.words(32)
+        step = {"op": Op.ADD, "a": {"source": Source.PORT_A}, "c": Source.REGISTER}
+        ports = {"port_a": Access.READ, "port_b": Access.STORE}
+        builder.configure(
+            [
+                step
+                | {port: {"access": access, "offset": column} for port, access in ports.items()}
+                for column in range(COLUMNS)
+            ]
+        )
+        builder.transfer(Opcode.REGV, addends, span=units)
+        builder.transfer(Opcode.LOAD, words, chunk=COLUMNS)
+        builder.append({"opcode": Opcode.RANGE})
+        builder.execute((0, 0, 1, 1), (1, 1, 1))
+        at = builder.drain(words.size, chunk=COLUMNS)
+        result = await bridge(builder.build().run)(self.link, self.lane)
+        sums = words.view(np.uint32) + np.tile(addends[::8], units).view(np.uint32)
+        actual = result.memory[at : at + words.nbytes]
+        self._bench.check("the next list's result", actual.tobytes().hex(), sums.tobytes().hex())
+
+    async def check_reset_values(self) -> None:
+        config_word = _register_map.encode_config(self._bench.config)
+        constants = {Register.IDENTITY: _register_map.IDENTITY, Register.CONFIG: config_word}
+        for address in range(0, LANE_BYTES, 4):
+            expected = dict[int, int](constants.items()).get(address, 0)
+            self._bench.check(f"register 0x{address:X}", await self.read(address), expected)
+
+
+async def _started(bench: Bench) -> _Rig:
+    rig = _Rig(bench)
+    await rig.link.reset()
+    return rig
+
+
+@bench_test
+async def registers(bench: Bench) -> None:
+    rig, rng = await _started(bench), bench.rng
+    read_only = set(range(0, LANE_BYTES, 4)) - {Register.CONTROL, *_LIST_REGISTERS}
+    for address in read_only:
+        await rig.write(address, 2**32 - 1)
+    await rig.write(Register.CONTROL + 1, 2**24 - 1, size=3)
+    await rig.check_reset_values()
+
+    async def write_bytes(register: Register) -> None:
+        expected = bytearray(4)
+        for _ in range(bench.scaled(40)):
+            rig.link.misbehave()
+            start = int(rng.integers(4))
+            data = rng.bytes(int(rng.integers(1, 5 - start)))
+            expected[start : start + len(data)] = data
+            await rig.write(register + start, int.from_bytes(data, "little"), len(data))
+            actual = await rig.read(register)
+            bench.check(register.name, actual, int.from_bytes(expected, "little"), start=start)
+
+    async def miss_every_lane() -> None:
+        for lane in range(bench.config.lanes, 2**_register_map.ADDRESS_BITS // LANE_BYTES):
+            address = lane * LANE_BYTES + Register.LIST_ADDRESS
+            answers = (
+                await rig.link.host.write(address, b"\xff"),
+                await rig.link.host.read(address, 4),
+            )
+            for answer in answers:
+                bench.check("the response", answer and answer.resp, AxiResp.DECERR, address=address)
+
+    # All at once, so that requests queue behind responses that are held back.
+    hosts = [*map(write_bytes, _LIST_REGISTERS), miss_every_lane()]
+    for task in [cocotb.start_soon(host) for host in hosts]:
+        await task
+
+
+@bench_test
+async def random_programs(bench: Bench) -> None:
+    rig = await _started(bench)
+    await rig.compare(session(bench.config, bench.rng, bench.scaled(8), rig.real), timed=True)
+
+
+@bench_test
+async def rough_bus(bench: Bench) -> None:
+    rig = await _started(bench)
+
+    def roughened() -> Iterable[Program]:
+        for program in session(bench.config, bench.rng, bench.scaled(6), rig.real):
+            yield program
+            rig.link.misbehave()
+
+    await rig.compare(roughened(), timed=False)
+
+
+@bench_test
+async def bad_commands(bench: Bench) -> None:
+    rig = await _started(bench)
+    programs = bad_programs(rig.builder)
+    chosen = bench.rng.permutation(len(programs))[: bench.scaled(16)]
+    await rig.compare([programs[n] for n in chosen], timed=False)
+    await rig.check_that_it_works()
+
+
+@bench_test
+async def bus_errors(bench: Bench) -> None:
+    rig = await _started(bench)
+    places = (None, Opcode.LOAD, Opcode.DRAIN)  # None is the fetch of the list.
+    for opcode, response in itertools.product(places, (AxiResp.SLVERR, AxiResp.DECERR)):
+        builder = rig.builder()
+        builder.add_range()
+        builder.add_transfer(opcode or Opcode.REGV, range(32))
+        transfer = builder.commands[-1]
+        builder.drain(COLUMNS)
+        fault = Fault[f"{'WRITE' if opcode == Opcode.DRAIN else 'READ'}_{response.name}"]
+        program = builder.build(fault, index=1 if opcode else 0)
+        if opcode:
+            rig.memory.fail_once_in(transfer["address"], 8 * transfer["words"], response)
+        else:
+            rig.memory.fail_once_in(program.list_address, 3 * COMMAND_BYTES, response)
+        await bridge(program.run)(rig.link, rig.lane)
+        bench.check("the bus's being idle", rig.memory.is_idle, True, fault=fault)
+    await rig.check_that_it_works()
+
+
+@bench_test
+async def stop(bench: Bench) -> None:
+    """In the list's last EXEC, and in one that the list still waits for."""
+    rig = await _started(bench)
+    for count in (1, 3):
+        builder = rig.builder()
+        for _ in range(count):
+            builder.execute((0, 0, 1, 1), (2**16 - 1, 2**16 - 1, 1))
+        program = builder.build(Fault.STOPPED, index=min(count, 2))
+        await rig.ring(program)
+        await clocks(200)
+        await rig.write(Register.CONTROL, pack(Control, {"ring": 1}))  # A busy lane ignores it.
+        bench.check("the clocks' being kept", await rig.read(Counter.CYCLES) > 200, True)
+        bench.check("busy", unpack(Status, await rig.read(Register.STATUS))["busy"], 1)
+        await rig.write(Register.CONTROL, pack(Control, {"stop": 1}))
+        await bridge(rig.link.wait)(1000)
+        await bridge(program.result)(rig.link, rig.lane)
+    await rig.write(Register.CONTROL, pack(Control, {"stop": 1}))  # An idle lane forgets it.
+    await rig.check_that_it_works()
+
+
+@bench_test
+async def reset_in_mid_transfer(bench: Bench) -> None:
+    rig, size = await _started(bench), bank_words(bench.config)
+    for number in range(bench.scaled(4) + 1):
+        builder = rig.builder()
+        builder.configure(builder.steps(1))
+        builder.add_range()
+        builder.execute((0, 0, 1, 1), (2**16 - 1, 1, 1))
+        opcode = (Opcode.DRAIN, Opcode.LOAD)[number % 2]
+        builder.transfer(opcode, builder.words(size), bank=1)
+        builder.drain(COLUMNS)
+        program = builder.build()
+        await rig.ring(program)
+        await clocks(int(bench.rng.integers(150, 190)))
+        await rig.link.reset()
+        await rig.check_reset_values()
+        await rig.check_that_it_works()

@@ -1,0 +1,98 @@
+"""Which check, if any, catches each mutant of the small lane."""
+
+import contextlib
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from ...drivers import DeviceError, Link
+from ...drivers._programs import ProgramError
+from ...rtl import Config
+from ...rtl._verilog import TOP_MODULE
+from .._bench_runner import SMALL_LANE, run_bench
+from .._cocotb_simulators import compile_design
+from .._model import ModelLink
+from .._verilator import RtlLink, build_lane
+from ..benches._settings import Settings
+from ._arithmetic import check_cases, fma_batches, fp16_batches, op_batches
+from ._bad_programs import bad_programs
+from ._mutants import Mutants, select
+from ._program import MEMORY_BYTES
+from ._random_programs import RandomProgram
+from ._sessions import compare, long_programs, session
+
+CHECK_TIMEOUT = 1800  # Seconds.
+
+Check = Callable[[Link, Link], object]
+
+
+class Campaign:
+    """Runs the quick checks on the `rtl` link first, and the lane bench on what gets past them."""
+
+    def __init__(self, mutants: Mutants, trace: Path) -> None:
+        library = build_lane(mutants.verilog, SMALL_LANE)
+
+        class MutantLink(RtlLink):
+            @staticmethod
+            def _build(config: Config) -> Path:
+                return library
+
+        self._link_type = MutantLink
+        self._checks = _checks(np.random.default_rng(0))
+        self._simulation = compile_design(mutants.verilog, TOP_MODULE, "verilator")
+        self._settings = Settings(config=SMALL_LANE, trace=str(trace))
+
+    def catcher(self, mutant: int) -> str:
+        """The name of the first check that fails. Empty if the mutant survives."""
+        with tempfile.TemporaryDirectory(prefix="cgla-") as name:
+            select(mutant, folder := Path(name))
+            return self._catch_on_link(folder) or self._catch_on_bench(folder)
+
+    def _catch_on_link(self, folder: Path) -> str:
+        # A mutant that breaks the bus's rules may crash the harness, so each has its own process.
+        context = multiprocessing.get_context("fork")
+        passed = context.RawValue("i", 0)
+
+        def run() -> None:
+            with (
+                contextlib.chdir(folder),
+                contextlib.suppress(DeviceError),
+                closing(self._link_type(SMALL_LANE, memory_bytes=MEMORY_BYTES)) as link,
+                closing(ModelLink(SMALL_LANE, memory_bytes=MEMORY_BYTES)) as model,
+            ):
+                for check in self._checks.values():
+                    check(link, model)
+                    passed.value += 1
+
+        process = context.Process(target=run, daemon=True)
+        process.start()
+        process.join(CHECK_TIMEOUT)
+        if process.exitcode is None or process.exitcode > 0:
+            process.kill()
+            raise ProgramError("checking a mutant", "a check hung, or has a bug of its own")
+        return [*self._checks, ""][passed.value]
+
+    def _catch_on_bench(self, folder: Path) -> str:
+        outcomes = run_bench(
+            "lane", self._simulation, self._settings, folder, COCOTB_MAX_FAILURES="1"
+        )
+        return next((f"lane.{outcome.test}" for outcome in outcomes if outcome.failure), "")
+
+
+def _checks(rng: np.random.Generator) -> dict[str, Check]:
+    """The stimulus is drawn once, for all mutants."""
+    config = SMALL_LANE
+    programs = [*session(config, rng, 300), RandomProgram(config, rng).drain_all()]
+    faults = [each for _ in range(8) for each in bad_programs(lambda: RandomProgram(config, rng))]
+    long = list(long_programs(config, rng))
+    cases = [*op_batches(rng, config, 1 << 13), *fma_batches(rng, 1 << 19), *fp16_batches()]
+    return {
+        "random programs": lambda link, model: compare(programs, link, model),
+        "bad programs": lambda link, model: compare(faults, link, model),
+        "arithmetic": lambda link, model: [check_cases(each, config, link) for each in cases],
+        "long programs": lambda link, model: compare(long, link, model),
+    }

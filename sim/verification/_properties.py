@@ -1,0 +1,187 @@
+# amaranth: UnusedElaboratable=no
+"""The blocks that face the bus, each in a module that states what it assumes and guarantees.
+
+Every input that a module leaves undriven is free in each clock, the reset included.
+"""
+
+# pyright: reportArgumentType=false
+
+from typing import Any, NamedTuple
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Assert, Assume, Cover
+from amaranth.lib import wiring
+
+from ...rtl._axi import DECERR
+from ...rtl._dma import Dma
+from ...rtl._hdl import delayed
+from ...rtl._isa import Opcode
+from ...rtl._ports import ports
+from ...rtl._registers import Registers
+from ...rtl._sequencer import Sequencer
+from ...rtl._top import _Decoder
+
+_UNITS = 4
+_TRANSFERS = (Opcode.CONF, Opcode.REGV, Opcode.LOAD, Opcode.DRAIN)
+
+
+class Properties(NamedTuple):
+    module: Module
+    inputs: list[Value]
+
+
+def register_port() -> Properties:
+    """The top's AXI4-Lite port, with two lanes' registers behind it."""
+    m: Any = Module()
+    decoder: Any = _Decoder(lanes=2)
+    m.submodules.decoder = decoder
+    inputs = _inputs(host := decoder.host)
+    for port in decoder.lanes:
+        registers: Any = Registers(config_word=0)
+        m.submodules += registers
+        wiring.connect(m, port, registers.axil)
+        inputs += [registers.host.busy, registers.host.fault, registers.host.index]
+
+    for channel in ("aw", "w", "ar"):
+        m.d.comb += Assume(_holds(m, host, channel))
+    for response, requests in (("b", ("aw", "w")), ("r", ("ar",))):
+        m.d.comb += Assert(_holds(m, host, response))
+        for request in requests:
+            owed = Signal(name=f"{request}_owed")
+            m.d.sync += owed.eq(_moves(host, request) | (owed & ~_moves(host, response)))
+            m.d.comb += Assert(owed | ~getattr(host, f"{response}valid"))
+        held_back = delayed(m, _waits(host, response), "held_back")
+        is_missing = getattr(host, f"{response}resp") == DECERR
+        m.d.comb += [
+            Cover(held_back & _moves(host, response) & x) for x in (is_missing, ~is_missing)
+        ]
+    return Properties(m, inputs)
+
+
+def burst_addresses() -> Properties:
+    """AR and AW hold until they are taken, and no burst crosses 4 KB."""
+    m, dma, _, inputs = _dma()
+    for channel in ("ar", "aw"):
+        address, length = (getattr(dma.axi, channel + name) for name in ("addr", "len"))
+        end = address[:12] + 8 * (length + 1)
+        m.d.comb += Assert(_holds(m, dma.axi, channel))
+        with m.If(getattr(dma.axi, f"{channel}valid")):
+            m.d.comb += Assert(end <= 4096)
+            m.d.comb += Cover((end == 4096) & delayed(m, _waits(dma.axi, channel), "held_back"))
+    return Properties(m, inputs)
+
+
+def dma_writes() -> Properties:
+    """Only DRAIN writes, and exactly its range. W holds until taken, and WLAST ends each burst."""
+    m, dma, _, inputs = _dma()
+    axi, transfer = dma.axi, dma.transfer
+    requested = _count(m, dma.start, Mux(_moves(axi, "aw"), axi.awlen + 1, 0))
+    written = _count(m, dma.start, _moves(axi, "w"))
+    is_draining = dma.busy & (transfer.opcode == Opcode.DRAIN)
+    m.d.comb += Assert(_holds(m, axi, "w"))
+    with m.If(axi.awvalid):
+        m.d.comb += Assert(is_draining & (axi.awaddr == (transfer.address + 8 * requested)[:32]))
+        m.d.comb += Assert(requested + axi.awlen < transfer.words)
+    with m.If(axi.wvalid):
+        m.d.comb += Assert(is_draining & (written < transfer.words))
+
+    # AW and W run ahead of each other, so both say whether one beat, any one, ends a burst.
+    inputs.append(choice := Signal(5))
+    watched = Signal.like(choice)
+    with m.If(dma.start):
+        m.d.sync += watched.eq(choice)
+    aw_ends = _count(m, dma.start, _moves(axi, "aw") & (requested + axi.awlen == watched))
+    w_ends = _count(m, dma.start, _moves(axi, "w") & axi.wlast & (written == watched))
+    with m.If((requested > watched) & (written > watched)):
+        m.d.comb += Assert(aw_ends == w_ends)
+        m.d.comb += Cover((aw_ends == 1) & (written > watched + 1) & ~dma.busy)
+    return Properties(m, inputs)
+
+
+def drain_fifo() -> Properties:
+    """No beat comes off the line while the DMA's FIFO is full."""
+    m, _, fifo, inputs = _dma()
+    m.d.comb += [Assert(fifo.w_rdy | ~fifo.w_en), Cover(~fifo.w_rdy)]
+    return Properties(m, inputs)
+
+
+def command_fifo() -> Properties:
+    """The sequencer's FIFO has room for every fetch, and it uses the DMA as `_dma` assumes."""
+    m: Any = Module()
+    sequencer: Any = Sequencer(units=_UNITS, bank_words=512, bus_bits=256)
+    m.submodules.sequencer = inside = sequencer.elaborate(None)
+    fifo, start, transfer = inside.submodules.queue, sequencer.dma_start, sequencer.dma_transfer
+    busy, fetched = sequencer.dma_busy, sequencer.fetched
+
+    # The DMA is busy only from a start, and gives a fetch no more than it asks for.
+    beats = _count(m, start, fetched.valid)
+    is_fetching = busy & ~transfer.opcode.matches(*_TRANSFERS)
+    m.d.comb += [
+        Assume(~busy | delayed(m, start | busy, "was_busy")),
+        Assume(~fetched.valid | (is_fetching & (4 * beats < transfer.words))),
+        Assert(_uses_dma_properly(m, start, busy, transfer)),
+        Assert(fifo.w_rdy | ~fifo.w_en),
+        Cover(~fifo.w_rdy),
+        Cover(start & (transfer.opcode == Opcode.DRAIN)),
+    ]
+    free = [busy, sequencer.dma_fault, fetched.valid, fetched.payload]
+    return Properties(m, [*_inputs(sequencer.host), *free])
+
+
+def _dma() -> tuple[Any, Any, Any, list[Value]]:
+    """A module with the DMA, a line and a lawful subordinate; the DMA; its FIFO; the inputs."""
+    m: Any = Module()
+    dma: Any = Dma(units=_UNITS, bus_bits=64)
+    m.submodules.dma = inside = dma.elaborate(None)
+    axi, beat = dma.axi, dma.head_beat
+    for unit in range(_UNITS):
+        beat = delayed(m, beat, f"beat{unit}")
+    m.d.comb += dma.tail_beat.eq(beat)
+
+    def total(gain: Value) -> Value:
+        return _count(m, dma.start, gain)
+
+    beats_asked = total(Mux(_moves(axi, "ar"), axi.arlen + 1, 0))
+    answered = total(_moves(axi, "b"))
+    has_burst = (answered < total(_moves(axi, "aw"))) & (
+        answered < total(_moves(axi, "w") & axi.wlast)
+    )
+    m.d.comb += [
+        Assume(_uses_dma_properly(m, dma.start, dma.busy, dma.transfer)),
+        Assume(~axi.rvalid | (total(_moves(axi, "r")) < beats_asked)),
+        Assume(~axi.bvalid | has_burst),
+    ]
+    free = [dma.start, Value.cast(dma.transfer), dma.tail_data]
+    return m, dma, inside.submodules.drained, [*_inputs(axi), *free]
+
+
+def _uses_dma_properly(m: Module, start: Value, busy: Value, transfer: Any) -> Value:
+    fields = Cat(transfer.opcode, transfer.address, transfer.words)
+    is_valid = (transfer.words != 0) & (transfer.words < 2**24) & (transfer.address[:3] == 0)
+    return Mux(busy, ~start & (fields == delayed(m, fields, "last_transfer")), ~start | is_valid)
+
+
+def _count(m: Module, restart: Value, gain: Value) -> Value:
+    """Wide enough for 32 clocks of the longest bursts, which is as far as any proof counts."""
+    count = Signal(14)
+    m.d.sync += count.eq(Mux(restart, 0, count + gain))
+    return count
+
+
+def _inputs(interface: Any) -> list[Value]:
+    return [value for value, flow in ports(interface).values() if flow == wiring.In]
+
+
+def _moves(bus: Any, channel: str) -> Value:
+    return getattr(bus, f"{channel}valid") & getattr(bus, f"{channel}ready")
+
+
+def _waits(bus: Any, channel: str) -> Value:
+    return getattr(bus, f"{channel}valid") & ~getattr(bus, f"{channel}ready")
+
+
+def _holds(m: Module, bus: Any, channel: str) -> Value:
+    """AXI's handshake rule: what was offered and not taken is offered again, unchanged."""
+    names = [name for name in bus.signature.members if name.startswith(channel)]
+    offer = Cat(getattr(bus, name) for name in names if name != f"{channel}ready")
+    return ~delayed(m, _waits(bus, channel), "waited") | (offer == delayed(m, offer, "offer"))
