@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-F32, F16, Q8_0 = 0, 1, 8
+F32, F16, Q4_1, Q8_0, I32 = 0, 1, 3, 8, 26
 WEIGHTS = 1
 library = ctypes.CDLL(str(Path(sys.argv[1], "lib", "libggml.so")), ctypes.RTLD_GLOBAL)
 rng = np.random.default_rng(0)
@@ -59,9 +59,9 @@ def compute(devices, op, *operands):
     return np.frombuffer(ctypes.string_at(ggml("get_data", result), ggml("nbytes", result)), "f4")
 
 
-def check(w, x):
-    lane, cpu = (compute(devices, "mul_mat", w, x) for devices in ([b"CGLA", b"CPU"], [b"CPU"]))
-    np.testing.assert_allclose(lane, cpu, atol=1e-3)
+def check(*operands, op="mul_mat", atol=1e-3):
+    lane, cpu = (compute(devices, op, *operands) for devices in ([b"CGLA", b"CPU"], [b"CPU"]))
+    np.testing.assert_allclose(lane, cpu, atol=atol, equal_nan=False, err_msg=op)
 
 
 def shapes():
@@ -96,12 +96,48 @@ def rewritten():
 
 def no_kernel():
     for m in (4, 6):
-        compute([b"CGLA", b"CPU"], "mul_mat", tensor(F32, m, 32), tensor(F32, 2, 32))
+        compute([b"CGLA", b"CPU"], "mul_mat", tensor(Q4_1, m, 32), tensor(F32, 2, 32))
 
 
 def fused_attention():
     q, k, v = tensor(F32, 2, 3, 64), tensor(F16, 2, 5, 64), tensor(F16, 2, 5, 64)
     compute([b"CGLA", b"CPU"], "flash_attn_ext", q, k, v, 0, c_float(1), c_float(0), c_float(0))
+
+
+def rope(x, width, mode, *, yarn=0):
+    owner = context()
+    positions = ggml("new_tensor_1d", owner, I32, 3)
+    ggml("backend_alloc_ctx_tensors_from_buft", owner, ggml("backend_cpu_buffer_type"))
+    ctypes.memmove(ggml("get_data", positions), np.int32([0, 7, 100]).tobytes(), 12)
+    reals = map(c_float, (5000, 0.5, yarn, 1, 32, 1))
+    check(x, positions, 0, width, mode, 512, *reals, op="rope_ext")
+
+
+def all_ops():
+    x, same = tensor(F32, 2, 3, 5, 16), tensor(F32, 2, 3, 5, 16)
+    strided = ggml("permute", context(), tensor(F32, 2, 5, 3, 16), 0, 2, 1, 3)
+    for op in ("add", "mul"):
+        check(strided, tensor(F32, 3, 1, 16), op=op)
+    for op in ("norm", "rms_norm"):
+        check(strided, c_float(0.5), op=op)
+    for op in ("relu", "gelu", "silu", "reglu", "geglu_swapped", "swiglu", "soft_max"):
+        check(x, op=op, atol=1e-2 if "ge" in op else 1e-5)  # ggml's GELU is an FP16 table.
+    check(x, same, op="swiglu_split")
+    check(x, tensor(F16, 8, 16), c_float(0.3), c_float(0), op="soft_max_ext")
+    check(ggml("transpose", context(), x), op="cont")
+    rope(x, 16, 0)
+    rope(x, 8, 2)
+    q, k, v = tensor(F32, 4, 3, 32), tensor(F16, 2, 9, 32), tensor(F16, 2, 9, 32)
+    for mask in (0, tensor(F16, 64, 9)):
+        check(q, k, v, mask, *map(c_float, (0.2, 0, 0)), op="flash_attn_ext", atol=1e-2)
+
+
+def other_forms():
+    x = tensor(F32, 2, 3, 4, 16)
+    check(x, tensor(F32, 2, 16), op="add")  # It repeats.
+    check(x, tensor(F16, 4, 16), c_float(0.3), c_float(8), op="soft_max_ext")  # ALiBi.
+    check(x, op="tanh")
+    rope(x, 16, 0, yarn=1)
 
 
 def crash():

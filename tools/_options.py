@@ -1,7 +1,7 @@
 """The options that commands share. Typer reads them at start-up, so nothing heavy is imported."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -26,6 +26,10 @@ ClockMhz = Annotated[
 EnergyFile = Annotated[
     Path | None,
     typer.Option(help="Power figures to replace the defaults, as TOML.", metavar="FILE"),
+]
+Ops = Annotated[
+    Literal["matmul", "all"],
+    typer.Option(help="What the lane takes: matmuls, or also norms, activations and attention."),
 ]
 PerfettoFile = Annotated[
     Path | None, typer.Option(help="Write a timeline for Perfetto.", metavar="FILE")

@@ -27,6 +27,7 @@ LINE_INTERVAL = 30  # Seconds between lines of progress, where there can be no b
 class RunOptions:
     """Outputs that could not be written are refused here, and not after a long run."""
 
+    ops: str = "matmul"
     profile: Path | None = None
     trace: Path | None = None
     perfetto: Path | None = None
@@ -53,7 +54,7 @@ def serving(
     There is a bar only with `expected_macs`, since other programs write to the terminal themselves.
     """
     start = time.monotonic()
-    server = Server(device)
+    server = Server(device, takes_all_ops=options.ops == "all")
     timeline = Timeline(server.recorder, device.config, options.clock_mhz)
     if options.perfetto:
         server.listeners.append(timeline.add)
@@ -87,6 +88,8 @@ def summary(profile: Profile, seconds: float, clock_mhz: float) -> str:
             f"Time:   {time_estimate(profile, clock_mhz)}",
             *stage_lines(profile, clock_mhz),
         ]
+    if on_host := sorted({row.op for row in profile.ops if row.where == "host"}):
+        lines.append(f"Host:   {', '.join(on_host)}")
     return "\n".join(lines)
 
 

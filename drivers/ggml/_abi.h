@@ -10,7 +10,7 @@ namespace ggml {
 
 constexpr int API_VERSION = 2;
 constexpr int STATUS_SUCCESS = 0;
-constexpr int TYPE_F32 = 0, TYPE_F16 = 1;
+constexpr int TYPE_F32 = 0, TYPE_F16 = 1, TYPE_I32 = 26;
 constexpr int DEVICE_ACCEL = 3;
 constexpr int USAGE_WEIGHTS = 1;
 constexpr int FLAG_COMPUTE = 16;
@@ -100,7 +100,7 @@ struct Registry {
 // The program that loads the plug-in provides these.
 extern "C" {
 const char *ggml_version();
-const char *ggml_op_name(int op);
+const char *ggml_op_desc(const Tensor *);
 const char *ggml_type_name(int type);
 size_t ggml_type_size(int type);
 size_t ggml_row_size(int type, int64_t elements);

@@ -19,7 +19,7 @@ from .._errors import CglaError
 from ._server import Connection, Server
 
 POLL_INTERVAL = 0.05  # Seconds between looks at a program that is sending nothing.
-_SOURCES = ("_plugin.cpp", "_abi.h", "_channel.h")
+_SOURCES = ("_plugin.cpp", "_abi.h", "_channel.h", "_supported.h")
 # The other backends keep pointers into the plug-in, so it must outlive a `dlclose`.
 _FLAGS = ("-O1", "-pthread", "-fvisibility=hidden", "-Wl,-z,nodelete")
 
@@ -51,6 +51,7 @@ def launch(
         "GGML_BACKEND_PATH": str(plugin()),
         "CGLA_SOCKET": address,
         "CGLA_TYPES": " ".join(server.device.matmul_types),
+        **({"CGLA_ALL_OPS": "1"} if server.takes_all_ops else {}),
     }
     with tempfile.TemporaryFile() as log:
         streams = {"stdout": subprocess.PIPE, "stderr": log} if on_output else {}

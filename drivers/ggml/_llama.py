@@ -15,8 +15,8 @@ from ._server import Server
 
 PATIENCE = 3600  # Seconds: above the loading of a large model from a slow disk.
 
-# Every layer on the lane, with attention as matmuls. Other threads would spin while it works.
-LANE_FLAGS = ("--device", "CGLA", "--gpu-layers", "all", "--flash-attn", "off", "--threads", "1")
+# Every layer on the lane. Other threads would spin while it works.
+_LANE_FLAGS = ("--device", "CGLA", "--gpu-layers", "all", "--threads", "1")
 # Greedy search, on the prompt as it is written, with no pass that the user did not ask for.
 _DEFAULT_FLAGS = (
     *("--temp", "0", "--no-conversation", "--no-escape", "--no-display-prompt", "--no-warmup"),
@@ -35,7 +35,8 @@ def generate(
 ) -> None:
     """Continue `prompt` for at most `tokens` tokens. `on_text` hears them as they come."""
     program = _programs.find("llama-completion")
-    argv = [program.path, *LANE_FLAGS, *_DEFAULT_FLAGS, "--model", model, "--predict", str(tokens)]
+    argv = [program.path, *_LANE_FLAGS, *_DEFAULT_FLAGS, "--model", model, "--predict", str(tokens)]
+    argv += ["--flash-attn", "on" if server.takes_all_ops else "off"]
     text = _Text(on_text)
     try:
         with Path(os.devnull).open("rb") as nothing:

@@ -12,6 +12,7 @@ Name = Annotated[str, Field(max_length=256)]
 Size = Annotated[int, Field(ge=1, le=1 << 31)]
 Count = Annotated[int, Field(ge=0, le=1 << 80)]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
+Word = Annotated[int, Field(ge=-(1 << 31), lt=1 << 31)]
 Stage = Literal["", "prompt", "generation"]
 
 MATMUL = "MUL_MAT"
@@ -37,6 +38,9 @@ class Op:
     gaps: tuple[Count, Count] = (0, 0)
     """The bytes between one row and the next in ggml's memory, for `w` and for `x`."""
     stage: Stage = ""
+    shapes: tuple[tuple[Size, Size, Size, Size], ...] = ()
+    parameters: tuple[Word, ...] = ()
+    """Those of an op on the lane that is no matmul: its operands' shapes, and ggml's own words."""
 
     def __post_init__(self) -> None:
         if any(size % own for size, own in zip(self.batch, self.w_batch, strict=True)):

@@ -1,4 +1,4 @@
-// A ggml backend that hands matmuls to cgla: an accelerator on host buffers, like ggml's BLAS.
+// A ggml backend that hands ops to cgla: an accelerator on host buffers, like ggml's BLAS.
 // It also reports each matmul that another backend runs, so that none goes uncounted.
 
 #include <strings.h>
@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
-#include <initializer_list>
 #include <map>
 #include <mutex>
 #include <sstream>
@@ -16,6 +15,7 @@
 
 #include "_abi.h"
 #include "_channel.h"
+#include "_supported.h"
 
 using namespace ggml;
 
@@ -32,6 +32,7 @@ struct WeightBuffer {
 
 struct State {
     Channel channel;
+    bool takes_all_ops;
     std::vector<std::string> types{};  // Those that the lane has a kernel for.
     std::mutex mutex{};                // Programs may compute in several threads.
     std::map<Buffer *, WeightBuffer> weights{};
@@ -50,13 +51,6 @@ std::string text(const Parts &...parts) {
     out.imbue(std::locale::classic());  // The program's own may group digits.
     (out << ... << parts);
     return out.str();
-}
-
-// Op numbers change from one version to the next; their names do not.
-bool is_op(const Tensor *node, std::initializer_list<std::string_view> names) {
-    for (std::string_view name : names)
-        if (name == ggml_op_name(node->op)) return true;
-    return false;
 }
 
 Buffer *weight_buffer(const Tensor *tensor) {
@@ -91,7 +85,7 @@ std::string message(const char *kind, const Fields &...fields) {
 // The fields of _op.Op, and the name of `w`.
 std::string describe(const Tensor *node, const Tensor *w, const Tensor *x, int64_t m, int64_t n,
                      int64_t k, const int64_t *batch) {
-    return text(R"(,"op":{"op":")", ggml_op_name(node->op), R"(","type":")",
+    return text(R"(,"op":{"op":")", ggml_op_desc(node), R"(","type":")",
                 ggml_type_name(w->type), R"(","x_type":")", ggml_type_name(x->type), R"(","m":)", m,
                 R"(,"n":)", n, R"(,"k":)", k, R"(,"batch":[)", batch[1], ',', batch[0],
                 R"(],"w_batch":[)", w->ne[3], ',', w->ne[2], R"(],"gaps":[)", row_gap(w), ',',
@@ -103,16 +97,28 @@ std::string describe_product(const Tensor *node, int64_t k) {
     return describe(node, node->src[0], node->src[1], node->ne[0], node->ne[1], k, node->ne + 2);
 }
 
-// ---- Matmuls on the lane
+// An op that is no product has no `w`, and a result of N rows of K values.
+std::string describe_op(const Tensor *node) {
+    const Tensor *x = node->src[0] ? node->src[0] : node;
+    if (is_op(node, {"MUL_MAT", "MUL_MAT_ID"})) return describe_product(node, x->ne[0]);
+    if (is_op(node, {"OUT_PROD"})) return describe_product(node, x->ne[1]);
+    if (is_op(node, {"FLASH_ATTN_EXT"})) {
+        // Scores and values are two matmuls over the same queries and keys, so their K add up.
+        const Tensor *k = node->src[1], *v = node->src[2];
+        return describe(node, k, x, k->ne[1], x->ne[1], k->ne[0] + v->ne[0], x->ne + 2);
+    }
+    Tensor none{};
+    none.type = x->type;
+    std::fill_n(none.ne, 4, 1);
+    return describe(node, &none, x, 1, node->ne[1], node->ne[0], node->ne + 2);
+}
+
+// ---- Ops on the lane
 
 bool lane_takes(const Tensor *node) {
-    if (!is_op(node, {"MUL_MAT"})) return false;
-    const Tensor *w = node->src[0], *x = node->src[1];
-    if (x->type != TYPE_F32 && x->type != TYPE_F16) return false;
-    if (node->type != TYPE_F32 || !ggml_is_contiguous(node)) return false;
-    if (w->nb[0] != ggml_type_size(w->type) || x->nb[0] != ggml_type_size(x->type)) return false;
+    if (!is_plain_matmul(node)) return state->takes_all_ops && has_kernel(node);
     for (const std::string &type : state->types)
-        if (!strcasecmp(type.c_str(), ggml_type_name(w->type))) return true;
+        if (!strcasecmp(type.c_str(), ggml_type_name(node->src[0]->type))) return true;
     return false;
 }
 
@@ -153,7 +159,6 @@ std::pair<int, bool> find_handle(const Tensor *w) {
 }
 
 void multiply(Tensor *y) {
-    if (dense_bytes(y) == 0) return;
     const Tensor *w = y->src[0], *x = y->src[1];
     std::lock_guard lock(state->mutex);
     const auto [handle, send_w] = find_handle(w);
@@ -162,29 +167,47 @@ void multiply(Tensor *y) {
     char *memory = state->channel.memory(std::max(end, dense_bytes(y)));
     gather_rows(x, memory);
     if (send_w) gather_rows(w, memory + w_at);
-    state->channel.ask(message("lane", describe_product(y, w->ne[0]), R"(,"handle":)", handle,
+    state->channel.ask(message("matmul", describe_op(y), R"(,"handle":)", handle,
                                R"(,"w_at":)", w_at, R"(,"row_bytes":)", row_bytes(w)));
     memcpy(y->data, memory, dense_bytes(y));
+}
+
+void run_kernel(Tensor *y) {
+    const std::vector<Tensor> operands = operands_of(y);
+    std::lock_guard lock(state->mutex);
+    size_t at = 0, end = 0;
+    for (const Tensor &t : operands) end += aligned(dense_bytes(&t));
+    char *memory = state->channel.memory(std::max(end, dense_bytes(y)));
+    std::string places, parameters;
+    for (const Tensor &t : operands) {
+        gather_rows(&t, memory + at);
+        places += text(at ? "," : "", R"({"type":")", ggml_type_name(t.type), R"(","at":)", at,
+                       R"(,"shape":[)", t.ne[3], ',', t.ne[2], ',', t.ne[1], ',', t.ne[0], "]}");
+        at += aligned(dense_bytes(&t));
+    }
+    for (int32_t word : y->op_params) parameters += text(parameters.empty() ? "" : ",", word);
+    state->channel.ask(message("kernel", describe_op(y), R"(,"operands":[)", places,
+                               R"(],"parameters":[)", parameters, ']'));
+    memcpy(y->data, memory, dense_bytes(y));
+}
+
+bool has_work(const Tensor *node) {
+    return is_computed(node) && !is_view(node) && dense_bytes(node) > 0;
 }
 
 int compute(Backend *, Graph *graph) {
     for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
         Tensor *node = ggml_graph_node(graph, i);
-        if (is_computed(node) && is_op(node, {"MUL_MAT"})) multiply(node);
+        if (has_work(node)) (is_op(node, {"MUL_MAT"}) ? multiply : run_kernel)(node);
     }
     return STATUS_SUCCESS;
 }
 
-// ---- Matmuls elsewhere
+// ---- Ops elsewhere
 
-// Empty if the node is no matmul.
-std::string describe_host_op(const Tensor *node) {
-    if (is_op(node, {"MUL_MAT", "MUL_MAT_ID"})) return describe_product(node, node->src[0]->ne[0]);
-    if (is_op(node, {"OUT_PROD"})) return describe_product(node, node->src[0]->ne[1]);
-    if (!is_op(node, {"FLASH_ATTN_EXT"})) return {};
-    // Scores and values are two matmuls over the same queries and keys, so their K add up.
-    const Tensor *q = node->src[0], *k = node->src[1], *v = node->src[2];
-    return describe(node, k, q, k->ne[1], q->ne[1], k->ne[0] + v->ne[0], q->ne + 2);
+bool is_counted(const Tensor *node) {
+    return state->takes_all_ops ||
+           is_op(node, {"MUL_MAT", "MUL_MAT_ID", "OUT_PROD", "FLASH_ATTN_EXT"});
 }
 
 // Each of llama.cpp's passes over a batch of tokens starts so.
@@ -196,10 +219,9 @@ int count_and_compute(Backend *backend, Graph *graph) {
     std::unique_lock lock(state->mutex);
     for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
         const Tensor *node = ggml_graph_node(graph, i);
-        if (!is_computed(node) || dense_bytes(node) == 0) continue;
+        if (!has_work(node)) continue;
         if (embeds_tokens(node)) state->channel.tell(message("pass", R"(,"tokens":)", node->ne[1]));
-        if (const std::string op = describe_host_op(node); !op.empty())
-            state->channel.tell(message("host", op));
+        if (is_counted(node)) state->channel.tell(message("host", describe_op(node)));
     }
     const Compute original = state->other_computes.at(backend);
     lock.unlock();
@@ -250,7 +272,7 @@ Device make_device(Registry *registry) {
     };
     device.buffer_type = [](Device *) { return ggml_backend_cpu_buffer_type(); };
     device.supports_op = [](Device *, const Tensor *node) {
-        return lane_takes(node) || is_op(node, {"NONE", "RESHAPE", "VIEW", "PERMUTE", "TRANSPOSE"});
+        return lane_takes(node) || is_view(node);
     };
     device.supports_buffer_type = [](Device *, BufferType *type) {
         return ggml_backend_buft_is_host(type);
@@ -268,7 +290,7 @@ extern "C" __attribute__((visibility("default"))) Registry *ggml_backend_init() 
 
     const char *socket = getenv("CGLA_SOCKET"), *types = getenv("CGLA_TYPES");
     if (!socket || !types) return nullptr;
-    state = new State{Channel(socket)};
+    state = new State{Channel(socket), getenv("CGLA_ALL_OPS") != nullptr};
     std::istringstream names(types);
     for (std::string name; names >> name;) state->types.push_back(name);
     state->channel.ask(message("hello", R"(,"version":")", ggml_version(), '"'));

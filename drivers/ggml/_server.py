@@ -1,4 +1,4 @@
-"""Python's end of the plug-in's connection: it runs the matmuls on a `Device`, and counts them."""
+"""Python's end of the plug-in's connection: it runs the ops on a `Device`, and counts them."""
 
 import json
 import mmap
@@ -6,15 +6,18 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .. import Device, Weights
+from .._commands import CommandList
 from .._errors import CglaError
+from . import _kernels
 from ._op import ATTENTION, MATMUL, Op, Stage
 from ._recorder import Call, Recorder
 from ._trace import Sampler, Trace, spread_rows
@@ -22,7 +25,8 @@ from ._trace import Sampler, Trace, spread_rows
 SEND_TIMEOUT = 60  # Seconds.
 KEPT_ROWS = 128
 OLDEST_GGML, NEWEST_GGML = (0, 9), (0, 21)
-_FLOATS = {"f16": np.float16, "f32": np.float32}
+_TIMED_STEPS = ("send", "wait", "unpack")  # All else that the driver does counts as packing.
+_DTYPES = {"f16": np.float16, "f32": np.float32, "i32": np.int32}
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,12 @@ class Server:
     `KEPT_ROWS` rows of its `w`, and its `x`.
     """
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, *, takes_all_ops: bool = False) -> None:
+        if takes_all_ops and not set(_kernels.FEATURES) <= set(device.config.features):
+            features = " and ".join(_kernels.FEATURES)
+            raise CglaError(f"--ops all needs a lane with the features {features}; leave it out")
         self.device = device
+        self.takes_all_ops = takes_all_ops
         self.recorder = Recorder(device)
         self.listeners: list[Callable[[Call], None]] = []
         self.on_operands: Callable[[str, np.ndarray, np.ndarray], None] = lambda *_: None
@@ -71,6 +79,10 @@ class Server:
         self.on_operands(op.type, w.rows, x)
         return y, w
 
+    def run_kernel(self, op: Op, tensor: str, operands: Sequence[np.ndarray]) -> np.ndarray:
+        with self._recorded(op, tensor):
+            return _kernels.apply(self.device, op, operands)
+
     def count_on_host(self, op: Op, tensor: str) -> None:
         if op.call_macs and not self.recorder.has_seen(op):
             self._warn_once(self._why_on_host(op))
@@ -79,21 +91,28 @@ class Server:
     @contextmanager
     def _recorded(self, op: Op, tensor: str) -> Iterator[None]:
         executor = self.device._executor
-        counters, seconds = self.device.counters, dict(executor.seconds)
+        jobs: list[Sequence[CommandList]] = []
+        executor.on_job = jobs.append
+        counters, before, start = self.device.counters, dict(executor.seconds), time.perf_counter()
         try:
             yield
         except ValueError as error:
             shape = f"{op.type} {op.op} with M={op.m}, N={op.n}, K={op.k}"
             raise CglaError(f"the lane cannot run a {shape}: {error}") from error
-        seconds = {step: now - seconds[step] for step, now in executor.seconds.items()}
-        call = Call(op, tensor, self.device.counters - counters, seconds, [executor.last_lists])
+        finally:
+            executor.on_job = None
+        seconds = {step: executor.seconds[step] - before[step] for step in _TIMED_STEPS}
+        seconds["pack"] = time.perf_counter() - start - sum(seconds.values())
+        call = Call(op, tensor, self.device.counters - counters, seconds, jobs)
         self.recorder.add(call)
         for listener in self.listeners:
             listener(call)
 
     def _why_on_host(self, op: Op) -> str:
+        if op.op == ATTENTION and self.takes_all_ops:
+            return "the lane has no kernel for this form of fused attention, so it runs on the CPU"
         if op.op == ATTENTION:
-            return "fused attention runs on the CPU; turn it off with -nfa or -fa off"
+            return "fused attention runs on the CPU; use --ops all, or give it -nfa or -fa off"
         if op.op != MATMUL:
             return f"the lane has no kernel for {op.op}, so it runs on the CPU"
         if op.type not in self.device.matmul_types:
@@ -141,7 +160,10 @@ class Connection:
                     self._answer()
                 case "pass":
                     self._begin_pass(message["tokens"])
-                case "lane":
+                case "kernel":
+                    self._run_kernel(message)
+                    self._answer()
+                case "matmul":
                     self._multiply(*self._op(message, "lane"), message)
                     self._answer()
                 case "host":
@@ -164,18 +186,33 @@ class Connection:
         return op, bytes.fromhex(message["tensor"]).decode(errors="replace")
 
     def _multiply(self, op: Op, tensor: str, message: dict[str, Any]) -> None:
-        if len(self._memory) != (size := os.fstat(self._file).st_size):
-            self._memory = mmap.mmap(self._file, size)
-        x = np.ndarray((*op.batch, op.n, op.k), _FLOATS[op.x_type], self._memory)
+        self._map_memory()
+        x = np.ndarray((*op.batch, op.n, op.k), _DTYPES[op.x_type], self._memory)
         w = self._weights.get(message["handle"])
         if w is None:
             shape = (*op.w_batch, op.m, message["row_bytes"])
             rows = np.ndarray(shape, np.uint8, self._memory, message["w_at"])
-            w = rows.view(_FLOATS.get(op.type, np.uint8))
+            w = rows.view(_DTYPES.get(op.type, np.uint8))
         y, w = self._server.multiply(op, tensor, w, x)
         if op.weights:
             self._weights[message["handle"]] = w
         np.ndarray((*op.batch, op.n, op.m), np.float32, self._memory)[...] = y
+
+    def _run_kernel(self, message: dict[str, Any]) -> None:
+        self._map_memory()
+        operands = [
+            np.ndarray(each["shape"], _DTYPES[each["type"]], self._memory, each["at"])
+            for each in message["operands"]
+        ]
+        op, tensor = self._op(message, "lane")
+        shapes = tuple(operand.shape for operand in operands)
+        op = replace(op, shapes=shapes, parameters=tuple(message["parameters"]))
+        y = self._server.run_kernel(op, tensor, operands)
+        np.ndarray(y.shape, np.float32, self._memory)[...] = y
+
+    def _map_memory(self) -> None:
+        if len(self._memory) != (size := os.fstat(self._file).st_size):
+            self._memory = mmap.mmap(self._file, size)
 
     def _answer(self) -> None:
         with suppress(ConnectionError):

@@ -19,8 +19,8 @@ PATIENCE = 1800  # Seconds: above the mel spectrogram of the longest recording o
 WINDOW = 30  # Seconds of audio that the encoder takes at a time.
 TOKENS_PER_SECOND = 3  # Of ordinary speech.
 
-# Greedy search, and attention as matmuls. ggml's other threads would spin while the lane works.
-_DEFAULT_FLAGS = ("--beam-size", "1", "--best-of", "1", "--no-flash-attn", "--threads", "1")
+# Greedy search. ggml's other threads would spin while the lane works.
+_DEFAULT_FLAGS = ("--beam-size", "1", "--best-of", "1", "--threads", "1")
 # Timestamps are cut from the output, because `--no-timestamps` changes the decoding.
 _TIMESTAMPS = re.compile(r"^\[[\d:.]+ --> [\d:.]+\] *")
 _FAILURE = re.compile(r"^(error: .*|.*: failed to open .*)", re.MULTILINE)
@@ -37,7 +37,8 @@ def transcribe(
 ) -> None:
     """Run whisper-cli on `wav`, which was made from `source`. `on_line` hears each segment."""
     program = _programs.find("whisper-cli")
-    argv = [program.path, *_DEFAULT_FLAGS, "--model", model, "--file", "-"]
+    attention = "--flash-attn" if server.takes_all_ops else "--no-flash-attn"
+    argv = [program.path, *_DEFAULT_FLAGS, attention, "--model", model, "--file", "-"]
     if _value(flags, "-of", "--output-file") is None:
         argv += ["--output-file", "stdin" if source == STANDARD_INPUT else source]
     lines = _Lines(on_line)

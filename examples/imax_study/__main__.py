@@ -73,17 +73,17 @@ def study(runs: Sequence[Run]) -> Iterator[str]:
     yield table(["Model", "Operands", "Source", *sizes], fit_rows(runs))
     yield (
         "The paper does not define a kernel. We take one of ggml's blocks, 16 rows of each operand"
-        " with K whole; that is our inference. IMAX leaves the rest to the CPU. Our driver splits K,"
-        " so every kernel runs at every size."
+        " with K whole; that is our inference. IMAX leaves the rest to the CPU. Our driver splits"
+        " K, so every kernel runs at every size."
     )
 
     yield "## PDP over the lane's time (J), projected at 840 MHz"
     rows = ([r.model, r.quant, *(f"{float(d['pdp_j']):.2f}" for d in r.designs)] for r in runs)
     yield table(["Model", "Type", *sizes], rows)
     yield (
-        "The paper's lowest is at 32 KB, where it has 13.6 J for tiny.en in FP16 and 12.6 J in Q8_0."
-        " Those include the host's own time, which ours leave out. Above 32 KB the paper's power for"
-        " a unit triples, for both of us. Below it IMAX loses kernels to the CPU, while we only move"
+        "The paper's lowest is at 32 KB: 13.6 J for tiny.en in FP16 and 12.6 J in Q8_0. Those"
+        " include the host's own time, which ours leave out. Above 32 KB the paper's power for a"
+        " unit triples, for both of us. Below it IMAX loses kernels to the CPU, while we only move"
         " more bytes."
     )
 
@@ -96,8 +96,8 @@ def study(runs: Sequence[Run]) -> Iterator[str]:
     )
     yield table(["Model", "Type", "Clocks", *map(str.upper, phases)], rows)
     yield (
-        "These add up to over 100, because LOAD and DRAIN overlap EXEC. On IMAX the host drives each"
-        " phase; here a list does, and CONF runs only when the kernel changes."
+        "These add up to over 100, because LOAD and DRAIN overlap EXEC. On IMAX the host drives"
+        " each phase; here a list does, and CONF runs only when the kernel changes."
     )
 
     yield "## MACs that whole bursts would leave to the CPU (%)"

@@ -1,11 +1,8 @@
 import os
 import signal
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import pytest
 from cgla.drivers.ggml import _whisper_file
 from processes import CGLA, cgla, dead_server, failure, wait_for
 
@@ -35,35 +32,8 @@ def test_no_network_on_first_use(tmp_path):
     assert leftovers(tmp_path) == []
 
 
-@pytest.fixture
-def stalling_hub():
-    """Sends the start of any file, and then nothing."""
-    finished = threading.Event()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(200)
-            self.send_header("X-Repo-Commit", "0" * 40)
-            self.send_header("ETag", '"0"')
-            self.send_header("Content-Length", "1000000")
-            self.end_headers()
-
-        def do_GET(self):
-            if "/resolve/" not in self.path:
-                return self.send_error(404)
-            self.do_HEAD()
-            self.wfile.write(bytes(1000))
-            finished.wait(600)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        finished.set()
-        server.shutdown()
-
-
-def test_ctrl_c_in_a_download_leaves_no_file(tmp_path, stalling_hub):
-    env = os.environ | hub_at(stalling_hub, tmp_path)
+def test_ctrl_c_in_a_download_leaves_no_file(tmp_path, hub):
+    env = os.environ | hub_at(hub(bytes(1000), 1_000_000), tmp_path)
     with subprocess.Popen([CGLA, "model", "tiny.en"], env=env, stderr=subprocess.PIPE) as process:
         try:
             wait_for(lambda: list(tmp_path.rglob("*.incomplete")))

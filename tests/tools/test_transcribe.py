@@ -27,11 +27,11 @@ def clip():
     return demo_clip()
 
 
-@pytest.fixture(scope="module", params=["f16", "q8_0"])
+@pytest.fixture(scope="module", params=[pytest.param("f16", marks=pytest.mark.slow), "q8_0"])
 def finished(request, clip, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     outputs = ["--profile", folder / "profile", "--trace", folder / "trace"]
-    result = cgla("transcribe", clip, "--quant", request.param, "--units", "32", *outputs)
+    result = cgla("transcribe", clip, "--quant", request.param, *outputs)
     assert result.returncode == 0, result.stderr
     result.quant = request.param
     result.profile = json.loads((folder / "profile").read_text())
@@ -47,7 +47,7 @@ def test_the_words_alone_go_to_stdout(finished):
 
 def test_the_profile_has_every_mac_on_the_lane(finished):
     profile, rows = finished.profile, finished.profile["ops"]
-    assert (profile["format"], profile["backend"], profile["config"]["units"]) == (1, "model", 32)
+    assert (profile["format"], profile["backend"], profile["config"]["units"]) == (1, "model", 64)
     assert profile["macs"] == {"lane": sum(row["macs"] for row in rows), "host": 0}
     assert profile["cycles"] == sum(row["cycles"] for row in rows) >= profile["phases"]["exec"] > 0
     assert {row["type"] for row in rows if row["weights"]} == {finished.quant}
@@ -66,9 +66,24 @@ def test_the_trace_replays_to_ggmls_values(finished):
             assert np.all(error <= 1e-5 * _oracle.magnitudes(sample.w, sample.x, sample.type))
 
 
-def test_standard_input(clip):
-    result = cgla("transcribe", "-", "--", *SHORT, input=clip.read_bytes())
+def test_standard_input_with_all_ops(clip, tmp_path):
+    flags = ["--ops", "all", "--profile", tmp_path / "p", "--", *SHORT]
+    result = cgla("transcribe", "-", *flags, input=clip.read_bytes())
     assert result.stdout == DEMO_WORDS + "\n"
+    rows = json.loads((tmp_path / "p").read_text())["ops"]
+    on_lane, on_host = ({r["op"] for r in rows if r["where"] == at} for at in ("lane", "host"))
+    assert {"NORM", "GELU", "FLASH_ATTN_EXT"} <= on_lane - on_host
+    assert f"Host:   {', '.join(sorted(on_host))}\n" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_check_on_rtl_and_a_smaller_type(clip):
+    result = cgla(
+        "transcribe", clip, "--quant", "q5_0", "--units", "4", "--check", "3", "--", *SHORT
+    )
+    assert result.stdout == DEMO_WORDS + "\n"
+    assert ", 0 on the host" in result.stderr
+    assert "Check:  3 slices" in result.stderr
 
 
 def test_whispers_own_outputs_land_beside_the_audio(clip, tmp_path):
@@ -104,6 +119,7 @@ def test_the_demo_clip_can_be_saved(clip, tmp_path):
         (["--model", __file__], "not a whisper.cpp model"),
         (["--profile", "absent/p.json"], "cannot write absent/p.json"),
         (["--profile", "same", "--trace", "same"], "its own file"),
+        (["--check", "0"], "--check must be from 1"),
         (["--", "-ac", "many"], "invalid_argument"),
         (["--", "-ac", "9999"], "audio_ctx is larger"),
         (["--", "--frobnicate"], "unknown argument: --frobnicate"),

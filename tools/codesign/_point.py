@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...drivers import open_device
+from ...drivers import Device, open_device
 from ...drivers._errors import CglaError
 from ...drivers._executor import Job
-from ...drivers.ggml._op import Op
+from ...drivers.ggml import _kernels
+from ...drivers.ggml._op import MATMUL, Op
 from ...drivers.ggml._trace import Trace
 from ...drivers.kernels._matmul_types import MATMUL_TYPES
 from ...drivers.matmul._plan import plan_matmul
 from ...rtl import Config
 from ...sim._timing import time_list
+from ._planning import PlanningDevice
 
-MOST_MACS, MOST_MATRICES = 1 << 40, 1 << 16  # Of one call.
+MOST_MACS, MOST_MATRICES, MOST_VALUES = 1 << 40, 1 << 16, 1 << 28  # Of one call.
 
 
 class Cost(NamedTuple):
@@ -51,22 +53,24 @@ class Point:
 
 def cost(workload: Workload, point: Point) -> Cost:
     """As in the driver, a lane is configured only if its last job had another program."""
-    jobs = [_job(op, point.config) for op in workload.ops]
-    programs = [id(job.image) for job in jobs]
+    jobs = [_jobs(op, point.config) for op in workload.ops]
     held = [0] * point.config.lanes
-    calls: Counter[tuple[int, tuple[bool, ...]]] = Counter()
-    for number in workload.order:
-        lanes = len(jobs[number].lists)
-        calls[number, tuple(program == programs[number] for program in held[:lanes])] += 1
-        held[:lanes] = [programs[number]] * lanes
 
+    def configure(job: Job) -> tuple[bool, ...]:
+        """Whether each of the job's lanes already was."""
+        lanes, program = len(job.lists), id(job.image)
+        before, held[:lanes] = held[:lanes], [program] * lanes
+        return tuple(each == program for each in before)
+
+    calls = Counter((number, tuple(map(configure, jobs[number]))) for number in workload.order)
     cycles = bytes_moved = 0
-    for (number, configured), count in calls.items():
+    for (number, states), count in calls.items():
         if point.backend == "model":
-            one = _predicted(jobs[number], configured, point)
+            parts = [_predicted(*pair, point) for pair in zip(jobs[number], states, strict=True)]
         else:
-            one = _measured(workload.ops[number], all(configured), point)
-        cycles, bytes_moved = cycles + count * one.cycles, bytes_moved + count * one.bytes_moved
+            parts = [_measured(workload.ops[number], all(states[0]), point)]
+        cycles += count * sum(part.cycles for part in parts)
+        bytes_moved += count * sum(part.bytes_moved for part in parts)
     return Cost(cycles, bytes_moved)
 
 
@@ -81,34 +85,52 @@ def _predicted(job: Job, configured: tuple[bool, ...], point: Point) -> Cost:
 
 
 def _measured(op: Op, is_configured: bool, point: Point) -> Cost:
-    """No clock depends on the values, so the operands are zeros."""
-    type = MATMUL_TYPES[op.type]
-    w = np.zeros((*op.w_batch, op.m, op.k // type.block_values * type.block_items), type.dtype)
-    x = np.zeros((*op.batch, op.n, op.k), np.float32)
     with open_device(point.backend, **point.config.as_dict()) as device:
         if is_configured:
-            device.matmul(w, x, op.type)
+            _run_on_zeros(device, op)
         before = device.counters
-        device.matmul(w, x, op.type)
+        _run_on_zeros(device, op)
         counters = device.counters - before
     return Cost(counters.cycles, counters.bytes_in + counters.bytes_out)
 
 
-def _job(op: Op, config: Config) -> Job:
-    batch = math.prod(op.w_batch)
-    rows = op.n * math.prod(op.batch) // batch
-    return plan_matmul(MATMUL_TYPES[op.type], config, batch=batch, m=op.m, n=rows, k=op.k).job
+def _run_on_zeros(device: Device, op: Op) -> None:
+    """No clock depends on the values."""
+    if op.op != MATMUL:
+        _kernels.apply(device, op, [np.zeros(shape, np.float32) for shape in op.shapes])
+        return
+    type = MATMUL_TYPES[op.type]
+    w = np.zeros((*op.w_batch, op.m, op.k // type.block_values * type.block_items), type.dtype)
+    device.matmul(w, np.zeros((*op.batch, op.n, op.k), np.float32), op.type)
+
+
+def _jobs(op: Op, config: Config) -> list[Job]:
+    if op.op == MATMUL:  # Planned directly, since packing its zeros would take long.
+        type, batch = MATMUL_TYPES[op.type], math.prod(op.w_batch)
+        rows = op.n * math.prod(op.batch) // batch
+        return [plan_matmul(type, config, batch=batch, m=op.m, n=rows, k=op.k).job]
+    device = PlanningDevice(config)
+    try:
+        _run_on_zeros(device, op)
+    except (ValueError, TypeError, IndexError) as error:
+        raise CglaError(
+            f"{config.units} units with {config.lmm_kb} KB cannot run the trace's {op.op} ({error});"
+            " sweep other values, or record the trace again"
+        ) from error
+    return device.jobs
 
 
 def _check(op: Op) -> None:
     type = MATMUL_TYPES.get(op.type)
-    if op.op != "MUL_MAT" or type is None or op.k % type.block_values:
+    is_matmul = op.op == MATMUL and type and op.k % type.block_values == 0
+    if not is_matmul and op.op not in _kernels.NAMES:
         raise CglaError(
             f"the lane has no kernel for the trace's {op.op!r} of {op.type!r} with K={op.k};"
             " record the trace again"
         )
-    if op.call_macs > MOST_MACS or math.prod(op.w_batch) > MOST_MATRICES:
+    sizes = op.call_macs / MOST_MACS, math.prod(op.w_batch) / MOST_MATRICES
+    if max(*sizes, sum(map(math.prod, op.shapes)) / MOST_VALUES) > 1:
         raise CglaError(
-            f"an op of the trace is over the limit of {MOST_MACS:,} MACs or {MOST_MATRICES:,}"
-            " matrices; record it with a smaller batch"
+            f"the trace has a {op.op} that is over the limit of a sweep; record it with a smaller"
+            " batch"
         )

@@ -45,6 +45,7 @@ def generate(
             "--tokens", "-n", help="The most tokens to generate.", metavar="N", min=1, max=1 << 30
         ),
     ] = 32,
+    ops: _options.Ops = "matmul",
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
     perfetto: _options.PerfettoFile = None,
@@ -61,7 +62,7 @@ def generate(
     if flags and not flags[0].startswith("-"):
         raise CglaError(f"{flags[0]!r} follows the prompt; put the whole prompt in quotes")
     options = RunOptions(
-        profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
+        ops=ops, profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
     )
     lane.config()  # A bad flag is refused before a long download.
     weights = _llama_models.model_file(model, quant)

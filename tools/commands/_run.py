@@ -19,6 +19,7 @@ def run(
     command: Annotated[
         list[str], typer.Argument(help="The program and its arguments.", metavar="PROGRAM")
     ],
+    ops: _options.Ops = "matmul",
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
     perfetto: _options.PerfettoFile = None,
@@ -36,7 +37,7 @@ def run(
     if not program:
         raise CglaError(f"there is no program {name}; check its path, and that it is executable")
     options = RunOptions(
-        profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
+        ops=ops, profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
     )
     with lane.open() as device, serving(device, options) as server:
         launch([program, *arguments], server, patience=PATIENCE)

@@ -25,6 +25,7 @@ def transcribe(
         str, typer.Option(help=_options.MODEL_HELP, metavar="NAME|PATH")
     ] = _options.DEFAULT_MODEL,
     quant: _options.Quant = None,
+    ops: _options.Ops = "matmul",
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
     perfetto: _options.PerfettoFile = None,
@@ -40,6 +41,7 @@ def transcribe(
         model=model,
         quant=quant,
         flags=flags or (),
+        ops=ops,
         profile=profile,
         trace=trace,
         perfetto=perfetto,

@@ -6,8 +6,11 @@ from unittest import mock
 import pytest
 from cgla.drivers import DeviceError, _programs, open_device
 from cgla.drivers._errors import CglaError
+from cgla.drivers.ggml import _kernels
 from cgla.drivers.ggml._launch import launch
 from cgla.drivers.ggml._server import Server
+from cgla.rtl import Config
+from cgla.tools.codesign._point import Point, Workload, cost
 
 PROGRAM = Path(__file__).parents[2] / "ggml_program.py"
 
@@ -28,7 +31,7 @@ def program(request):
 
 @pytest.fixture
 def server():
-    with open_device("model", units=8) as device:
+    with open_device("model", units=4) as device:
         yield Server(device)
 
 
@@ -52,7 +55,7 @@ def test_only_weights_are_uploaded_and_once_for_each_model(program, server):
 @pytest.mark.parametrize(
     ("scenario", "macs", "warning"),
     [
-        ("no_kernel", (4 + 6) * 2 * 32, "no kernel for f32"),
+        ("no_kernel", (4 + 6) * 2 * 32, "no kernel for q4_1"),
         ("fused_attention", 2 * 3 * 5 * (64 + 64), "fused attention"),
     ],
 )
@@ -60,6 +63,28 @@ def test_host_macs_are_counted_and_named_once(program, server, capsys, scenario,
     launch([*program, scenario], server, patience=300)
     assert server.recorder.macs == {"lane": 0, "host": macs}
     assert capsys.readouterr().err.count(warning) == 1
+
+
+def test_every_other_op_agrees_with_the_cpu(program, server):
+    server.takes_all_ops = True
+    launch([*program, "all_ops"], server, patience=300)
+    trace, counters = server.trace(), server.device.counters
+    assert {op.op for op in trace.ops if op.where == "lane"} == set(_kernels.NAMES)
+    assert server.recorder.macs["lane"] == counters.macs > 0
+    assert cost(Workload.of(trace), Point(server.device.config)).cycles == counters.cycles
+
+
+def test_forms_that_the_library_lacks_stay_on_the_host_and_are_listed(program, server):
+    server.takes_all_ops = True
+    launch([*program, "other_forms"], server, patience=300)
+    listed = {(row.op, row.where) for row in server.recorder.profile().ops}
+    assert listed == {(op, "host") for op in ("ADD", "SOFT_MAX", "TANH", "ROPE")}
+
+
+def test_all_ops_need_their_features(server):
+    with mock.patch.object(server.device._executor, "config", Config(features=["bits"])):
+        with pytest.raises(CglaError, match="features bits and compare"):
+            Server(server.device, takes_all_ops=True)
 
 
 def test_every_process_of_a_script_is_served(program, server):

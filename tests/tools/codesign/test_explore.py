@@ -81,6 +81,7 @@ def test_the_table_and_its_front(swept):
     assert 0 < sum(row["pareto"] for row in rows) < POINTS
 
 
+@pytest.mark.slow
 def test_the_page(swept, visit):
     page = visit(swept / "index.html")
     front = int(sum(row["pareto"] for row in rows_of(swept)))
@@ -113,6 +114,7 @@ def test_ctrl_c_and_resume(trace, swept, tmp_path):
     assert rows_of(tmp_path) == rows_of(swept)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker(trace, swept, tmp_path):
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=0, **local) as cluster, ExitStack() as stack:

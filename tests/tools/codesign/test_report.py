@@ -49,6 +49,7 @@ def test_the_timeline_has_each_phases_clocks(run):
         ends[event["tid"]] = event["ts"] + event["dur"]
 
 
+@pytest.mark.slow
 def test_the_page_draws_every_chart_and_sorts(run, tmp_path, visit):
     files, counters = run
     result = cgla("report", files.profile, "-o", tmp_path / "r.html", "--clock-mhz", "0.1e1")
@@ -66,6 +67,7 @@ def test_the_page_draws_every_chart_and_sorts(run, tmp_path, visit):
         assert column(page, "ops", "K") == expected
 
 
+@pytest.mark.slow
 def test_two_profiles_are_compared_and_names_stay_text(run, tmp_path, visit):
     files, first = run
     other, second = record(tmp_path, CALLS[:3], tensor=HOSTILE, lmm_kb=32, bus_bits=256)
@@ -80,6 +82,15 @@ def test_two_profiles_are_compared_and_names_stay_text(run, tmp_path, visit):
     assert HOSTILE in page.locator("#phases").text_content()
     assert named.name in page.locator("#roofline").text_content()
     assert page.locator("img, a").count() == 0
+
+
+def test_a_comparison_escapes_names_without_a_browser(run, tmp_path):
+    other, _ = record(tmp_path, CALLS[:1], tensor=HOSTILE)
+    result = cgla("report", run[0].profile, other.profile, "-o", tmp_path / "r.html")
+    assert result.stdout.startswith("B takes 0.")
+    page = (tmp_path / "r.html").read_text()
+    assert "&lt;/script&gt;&lt;img src=x" in page
+    assert "<img src=x" not in page
 
 
 def test_a_run_with_nothing_on_the_lane(tmp_path):
