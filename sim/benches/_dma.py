@@ -1,4 +1,4 @@
-"""The DMA on a bus with back-pressure, idle cycles, latency and errors. The bench plays the line."""
+"""The DMA under back-pressure, idle cycles, latency and errors. The bench plays the line."""
 
 from collections import deque
 

@@ -118,7 +118,7 @@ async def registers(bench: Bench) -> None:
                 await rig.link.host.read(address, 4),
             )
             for answer in answers:
-                bench.check("the response", answer and answer.resp, AxiResp.DECERR, address=address)
+                bench.check("the response", answer.resp, AxiResp.DECERR, address=address)
 
     # All at once, so that requests queue behind responses that are held back.
     hosts = [*map(write_bytes, _LIST_REGISTERS), miss_every_lane()]

@@ -26,7 +26,7 @@ class TopLink(Link):
         self._bench = bench
         self._bytes = np.zeros(memory_bytes, np.uint8)
         self.memory = range(memory_bytes)
-        self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
+        self.host: Any = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
         names = manager_names(bench.config.lanes)
         self.memories = [BusMemory(bench, name, self._bytes) for name in names]
         bench.drive(s_axil_awaddr=0, s_axil_araddr=0, s_axil_wdata=0, s_axil_wstrb=0)

@@ -33,7 +33,8 @@ class BusMemory:
     """
 
     def __init__(self, bench: Bench, prefix: str, data: np.ndarray) -> None:
-        bus, wires = AxiBus.from_prefix(bench.dut, prefix), (bench.dut.clk, bench.dut.rst)
+        bus: Any = AxiBus.from_prefix(bench.dut, prefix)
+        wires = bench.dut.clk, bench.dut.rst
         self._ar = axi_channels.AxiARSink(bus.read.ar, *wires)
         self._r = axi_channels.AxiRSource(bus.read.r, *wires)
         self._aw = axi_channels.AxiAWSink(bus.write.aw, *wires)

@@ -57,7 +57,7 @@ def op_batches(rng: Generator, config: Config, count: int) -> Iterator[Cases]:
         yield Cases(op, a, b, c)
     integers = _operands.patterns(rng, count) >> rng.integers(8, size=count, dtype=np.uint32)
     integers = np.where(rng.random(count) < 0.5, integers, -integers)
-    yield Cases(Op.MERGE, integers, integers, np.zeros_like(integers), (Format.INT32,) * 2)
+    yield Cases(Op.MERGE, integers, integers, np.zeros_like(integers), (Format.INT32, Format.INT32))
     yield Cases(Op.ADD, integers, integers, np.zeros_like(integers), (Format.INT32, Format.RAW))
 
 
@@ -95,8 +95,9 @@ def check_cases(cases: Cases, config: Config, *links: Link) -> int:
         actual = np.concatenate([memory[at : at + 4 * block] for at in outputs]).view(np.uint32)
         for n in np.flatnonzero(actual[:count] != expected)[:1]:
             raise DeviceError(
-                f"on {type(link).__name__}, {cases.op.name} in half {n % 2} gives 0x{actual[n]:08X},"
-                f" not 0x{expected[n]:08X}, for a=0x{cases.a[n]:08X} ({cases.formats[0].name}),"
+                f"on {type(link).__name__}, {cases.op.name} in half {n % 2} gives"
+                f" 0x{actual[n]:08X}, not 0x{expected[n]:08X},"
+                f" for a=0x{cases.a[n]:08X} ({cases.formats[0].name}),"
                 f" b=0x{cases.b[n]:08X} ({cases.formats[1].name}), c=0x{cases.c[n]:08X}"
             )
     return count

@@ -19,6 +19,7 @@ _SELECTOR = f"""
   assign mutant = chosen[0];
 endmodule
 """
+_FALSE_LOOPS = "// verilator lint_off UNOPTFLAT\n"  # One bit of a vector may now feed another.
 # Logic that synthesis would drop is dropped first, since no fault in it could be seen.
 # All units are one module, so a fault in one is in all, as it is after an edit to the source.
 _SCRIPT = """
@@ -29,9 +30,10 @@ setattr -mod -set keep_hierarchy 1 {lane} {unit}
 flatten
 opt -full -keepdc; wreduce; opt -full -keepdc; wreduce; memory_collect; opt_clean
 write_rtlil plain.il
-mutate -list {count} -seed {seed} -ctrl mutant 16 1 -o mutants.ys {lane} {unit} %u t:$* %i t:$mem* t:$scopeinfo %u %d
+select -set logic {lane} {unit} %u t:$* %i t:$mem* t:$scopeinfo %u %d
+mutate -list {count} -seed {seed} -ctrl mutant 16 1 -o mutants.ys @logic
 script mutants.ys
-opt_clean
+opt_clean -purge
 write_verilog -noattr mutants.v
 """
 
@@ -62,7 +64,7 @@ def mutate(verilog: str, count: int, seed: int) -> Mutants:
     folder = _cache.cached("mutants", _cache.content_key(verilog, script), build)
     commands = (folder / "mutants.ys").read_text().splitlines()
     return Mutants(
-        verilog=(folder / "mutants.v").read_text() + _SELECTOR,
+        verilog=_FALSE_LOOPS + (folder / "mutants.v").read_text() + _SELECTOR,
         commands={n: re.sub(r" -ctrl \S+ \d+ \d+", "", line) for n, line in enumerate(commands, 1)},
         netlist=folder / "plain.il",
     )

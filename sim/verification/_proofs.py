@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from amaranth.back import rtlil
+from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 
 from ...drivers import _programs
 from . import _properties
@@ -18,12 +18,10 @@ mode {mode}
 depth {depth}
 expect pass,fail,unknown
 [engines]
-smtbmc --unroll z3
+smtbmc --nomem --unroll z3
 [script]
 read_rtlil properties.il
 prep -flatten -top top
-memory_map
-opt -fast -keepdc
 [files]
 properties.il
 """

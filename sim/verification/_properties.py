@@ -4,7 +4,8 @@
 Every input that a module leaves undriven is free in each clock, the reset included.
 """
 
-# pyright: reportArgumentType=false
+# Amaranth's stubs wrongly demand a message for each property.
+# pyright: reportArgumentType=false, reportCallIssue=false
 
 from typing import Any, NamedTuple
 

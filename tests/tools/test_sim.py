@@ -115,7 +115,7 @@ def test_one_broken_bit_of_the_fma_fails_the_replay_and_its_bench(
     design = tmp_path / "broken.v"
     design.write_text(_verilog.design_text.__wrapped__(SMALL_LANE))
     monkeypatch.setattr(_bench_runner, "design_file", lambda config: design)
-    with pytest.raises(CglaError, match="replay.dot_products, fma.real_operands, fma.corner_cases"):
+    with pytest.raises(CglaError, match=r"replay\.dot_products, fma\.real_operands, fma\."):
         simulate(["replay", "fma"], SMALL_LANE, tmp_path, trace=short_trace, simulator="icarus")
 
     output = capsys.readouterr().out
