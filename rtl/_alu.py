@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -15,14 +15,8 @@ from ._isa import Format, Op
 _FUSED = (Op.FMA, Op.FNMA, Op.FMUL, Op.FADD, Op.FSUB)
 
 
-def _dot(a: Value, b: Value) -> Value:
-    p = [a.word_select(n, 8).as_signed() * b.word_select(n, 8).as_signed() for n in range(4)]
-    return (p[0] + p[1]) + (p[2] + p[3])
-
-
-# What each op outside the FMA makes of a and b. All but FMAX, FMIN and SELECT then add c.
+# What each op with no multiplier makes of a and b. All but FMAX, FMIN and SELECT then add c.
 _TERMS: dict[Op, Callable[[Value, Value], Value]] = {
-    Op.DOT: _dot,
     Op.ADD: lambda a, b: a,
     Op.SUB: lambda a, b: -a,
     Op.AND: lambda a, b: a & b,
@@ -89,12 +83,19 @@ class Alu(wiring.Component):
                         m.d.sync += term.eq(function(a, b))
             with m.Default():
                 m.d.sync += term.eq(0)
+        with m.If(op == Op.DOT):
+            p = [
+                a.word_select(n, 8).as_signed() * b.word_select(n, 8).as_signed() for n in range(4)
+            ]
+            pairs = [staged(m, p[n] + p[n + 1], f"pair{n}") for n in (0, 2)]
         a_is_zero = staged(m, a == 0, "a_is_zero")
+        has_no_addend = staged(m, op == Op.FMUL, "has_no_addend")
         op = delayed(m, op, "align_op")
         fused = delayed(m, fused, "align_fused")
 
-        # Bring in c. Adding -0 changes no product, not even the sign of a zero.
-        m.d.comb += fma.c.eq(Mux(op == Op.FMUL, SIGN, self.c))
+        # Bring in c. Adding -0 changes no product, not even the sign of a zero, and the FMA takes
+        # any subnormal for zero.
+        m.d.comb += fma.c.eq(Cat(self.c[:23], Mux(has_no_addend, SIGN >> 23, self.c[23:])))
         plain = Signal(32, reset_less=True)
         with m.Switch(op):
             if Op.FMAX in self._ops:
@@ -105,7 +106,7 @@ class Alu(wiring.Component):
                 with m.Case(Op.SELECT):
                     m.d.sync += plain.eq(Mux(a_is_zero, self.c, term))
             with m.Default():
-                m.d.sync += plain.eq(term + self.c)
+                m.d.sync += plain.eq(Mux(op == Op.DOT, pairs[0] + pairs[1], term) + self.c)
         fused = delayed(m, fused, "add_fused")
 
         # Wait for the FMA to add, normalise and round.

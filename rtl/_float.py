@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from amaranth import C, Cat, Mux, Value
+from amaranth.utils import exact_log2
 
 from ._isa import NAN
 
@@ -31,26 +32,52 @@ class Float32:
         return Mux(self.sign, ~self.flushed(), self.flushed() | SIGN)
 
 
-def shift_out_zeros(value: Value, distances: Sequence[int]) -> tuple[Value, Value]:
-    """Shift left by each of `distances` that loses only zeros. Also gives which ones did."""
+def shift_out_signs(
+    value: Value, sign: Value, distances: Sequence[int], *, keep: int | None = None
+) -> tuple[Value, Value]:
+    """Shift left by each of `distances` that loses only copies of `sign`. Also gives which did.
+
+    Each distance is half the last. Only the top `keep` bits come out, the lowest of them sticky.
+    """
+
+    def is_empty(bits: Value) -> Value:
+        return bits == Mux(sign, 2 ** len(bits) - 1, 0)
+
     taken = []
-    for distance in distances:
-        empty = value[-distance:] == 0
-        value = Mux(empty, Cat(C(0, distance), value[:-distance]), value)
-        taken.append(empty)
+    for index, distance in enumerate(distances):
+        # Two shifts are decided at once, so that the second need not wait for the first.
+        if index % 2 == 0:
+            taken.append(is_empty(value[-distance:]))
+            if half := distance // 2:
+                below = value[-distance - half : -distance]
+                taken.append(Mux(taken[index], is_empty(below), is_empty(value[-half:])))
+        value = Mux(taken[index], Cat(C(0, distance), value[:-distance]), value)
+        if keep and (lost := len(value) - keep - sum(distances[index + 1 :])) > 0:
+            value = value[lost:] | (value[:lost] != 0)
     return value, Cat(reversed(taken))
 
 
-def shift_right_sticky(value: Value, distance: Value) -> Value:
-    """`value >> distance`, with its lowest bit set if any one was lost."""
-    most = 2 ** len(distance) - 1
-    lost = C(2**most - 1, most) >> ~distance
-    return (value >> distance) | ((value & lost) != 0)
+def shift_right_sticky(value: Value, steps: Value, *, step: int = 1) -> Value:
+    """`value >> steps * step`, with its lowest bit set if any one was lost."""
+    zeros = C(0, exact_log2(step))
+    most = (2 ** len(steps) - 1) * step
+    lost = C(2**most - 1, most) >> Cat(zeros, ~steps)
+    return (value >> Cat(zeros, steps)) | ((value & lost) != 0)
 
 
 def rounds_up(kept: Value, dropped: Value) -> Value:
     """Round to nearest, with ties to even."""
     return dropped[-1] & (kept[0] | (dropped[:-1] != 0))
+
+
+def magnitude_to_round(value: Value, negative: Value, *, dropped: int) -> tuple[Value, Value]:
+    """A two's complement number's kept bits, and the carry that makes them its rounded magnitude.
+
+    Negation's carry and rounding's are never both needed, so one incrementer does for the two.
+    """
+    kept = Mux(negative, ~value[dropped:], value[dropped:])
+    half, is_exact = value[dropped - 1], value[: dropped - 1] == 0
+    return kept, Mux(is_exact & half, kept[0], half ^ negative)
 
 
 def less(a: Float32, b: Float32) -> Value:
@@ -64,18 +91,22 @@ def extreme(a: Float32, b: Float32, *, largest: Value) -> Value:
 
 def from_fp16(bits: Value) -> Value:
     fraction, exponent, sign = bits[:10], bits[10:15], bits[15]
-    normalised, zeros = shift_out_zeros(fraction, (8, 4, 2, 1))
-    subnormal = Mux(fraction == 0, 0, Cat(C(0, 14), normalised[:9], (112 - zeros)[:8]))
-    normal = Cat(C(0, 13), fraction, (exponent + 112)[:8])
-    magnitude = Mux(exponent == 0, subnormal, Mux(exponent == 31, INFINITY, normal))
-    return Mux(bits[:15] > 0x7C00, NAN, Cat(magnitude, sign))
+    normalised, zeros = shift_out_signs(fraction, C(0), (8, 4, 2, 1))
+    is_small, is_special, is_whole = exponent == 0, exponent == 31, fraction == 0
+    # Adding 112 to the exponent, or taking `zeros` from it, needs no carry chain.
+    rebiased = Mux(is_special, 255, Cat(exponent[:4], Mux(exponent[4], 0b1000, 0b0111)))
+    small_exponent = Mux(is_whole, 0, Mux(zeros == 0, 112, Cat((-zeros)[:4], C(0b110))))
+    subnormal = Cat(C(0, 14), normalised[:9], small_exponent)
+    magnitude = Mux(is_small, subnormal, Cat(C(0, 13), fraction, rebiased))
+    return Mux(is_special & ~is_whole, NAN, Cat(magnitude, sign))
 
 
 def from_int32(bits: Value) -> Value:
     sign = bits[31]
-    normalised, zeros = shift_out_zeros(Mux(sign, (-bits)[:32], bits), (16, 8, 4, 2, 1))
-    truncated = Cat(normalised[8:31], (158 - zeros)[:8])
-    rounded = (truncated + rounds_up(truncated, normalised[:8]))[:31]
+    normalised, shift = shift_out_signs(bits[:31], sign, (16, 8, 4, 2, 1), keep=26)
+    kept, carry = magnitude_to_round(normalised, sign, dropped=2)
+    # The exponent is 157 - shift, which the same adder works out as 126 + ~shift.
+    rounded = (Cat(kept[:23], ~shift) + Cat(carry, C(0, 22), C(126)))[:31]
     return Mux(bits == 0, 0, Cat(rounded, sign))
 
 

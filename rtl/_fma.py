@@ -4,9 +4,11 @@ from amaranth import C, Cat, Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ._float import INFINITY, Float32, rounds_up, shift_out_zeros, shift_right_sticky
+from ._float import INFINITY, Float32, magnitude_to_round, shift_out_signs, shift_right_sticky
 from ._hdl import delayed, staged, wire
 from ._isa import NAN
+
+_SPLIT = 18  # The width of an FPGA's multiplier. The partial products are summed a stage later.
 
 
 class Fma(wiring.Component):
@@ -17,7 +19,8 @@ class Fma(wiring.Component):
     column's four-clock loop.
 
     The smaller term is shifted right rather than the addend across the product, which keeps the
-    datapath at 51 bits: fewer LUTs, and one machine word in a simulator.
+    datapath at 51 bits: fewer LUTs, and one machine word in a simulator. A negative sum stays in
+    two's complement until it is rounded, so there is one adder.
     """
 
     start: In(1)
@@ -36,64 +39,71 @@ class Fma(wiring.Component):
         # Multiply. An exponent is that of its significand's top bit, with FP32's bias.
         with m.If(self.start):
             is_zero, is_special = a.is_zero | b.is_zero, a.is_special | b.is_special
-            product = staged(m, a.significand * b.significand, "product")
-            product_exponent = staged(m, a.exponent + b.exponent - 126, "product_exponent")
+            a_low, a_high = a.significand[:_SPLIT], a.significand[_SPLIT:]
+            b_low, b_high = b.significand[:_SPLIT], b.significand[_SPLIT:]
+            outer = staged(m, Mux(is_zero, 0, Cat(a_low * b_low, a_high * b_high)), "outer")
+            cross = staged(m, Mux(is_zero, 0, a_low * b_high + a_high * b_low), "cross")
+            exponent = Mux(is_zero, -1, a.exponent + b.exponent - 126)
+            product_exponent = staged(m, exponent, "product_exponent")
             product_sign = staged(m, a.sign ^ b.sign, "product_sign")
-            product_zero = staged(m, is_zero, "product_zero")
             product_special = staged(m, is_special, "product_special")
             product_nan = staged(m, a.is_nan | b.is_nan | (is_zero & is_special), "product_nan")
 
-        # Align. Two extra bits suffice: a term that loses any is too small to cancel the other.
+        # Align to within a byte. Two extra bits suffice: a term that loses any is too small
+        # to cancel the other. `~gap` is one short of `-gap`, so a trailing product starts shifted.
         with m.If(aligning):
-            gap = product_exponent - c.exponent
-            product_leads = c.is_zero | ((gap >= 0) & ~product_zero)
-            product_term = Mux(product_zero, 0, Cat(C(0, 2), product))
-            addend_term = Mux(c.is_zero, 0, Cat(C(0, 26), c.significand))
-            distance = Mux(gap < 0, c.exponent - product_exponent, gap)[:10]
-            distance = Mux(distance > 63, 63, distance[:6])
-            trailing = shift_right_sticky(Mux(product_leads, addend_term, product_term), distance)
+            product = Cat(outer[:_SPLIT], (outer[_SPLIT:] + cross)[: 48 - _SPLIT])
+            gap = (product_exponent - c.exponent)[:10]
+            product_leads = c.is_zero | ~gap[9]
+            addend = Mux(c.is_zero, 0, Cat(C(0, 26), c.significand))
+            distance = Mux(gap[9], ~gap[:9], gap[:9])
+            whole_bytes = Mux(distance[6:] != 0, 7, distance[3:6])
+            trailing = Mux(product_leads, addend, Cat(C(0, 1), product))
             opposed = product_sign ^ c.sign
             is_special = product_special | c.is_special
             is_nan = product_nan | c.is_nan | (product_special & c.is_special & opposed)
             sign_of_product = Mux(is_special, product_special, product_leads)
 
-            large = staged(m, Mux(product_leads, product_term, addend_term), "large")
-            small = staged(m, trailing, "small")
+            large = staged(m, Mux(product_leads, Cat(C(0, 2), product), addend), "large")
+            small = staged(m, shift_right_sticky(trailing, whole_bytes, step=8), "small")
+            misalignment = staged(m, distance[:3], "misalignment")
             exponent = staged(m, Mux(product_leads, product_exponent, c.exponent), "exponent")
             sign = staged(m, Mux(sign_of_product, product_sign, c.sign), "sign")
             subtract = staged(m, opposed & ~is_special, "subtract")
             special = staged(m, Cat(is_special, is_nan), "special")
 
-        # Add.
+        # Add. The extra low bit carries `subtract` in.
         with m.If(adding):
-            difference = large - small
-            negative = subtract & (difference < 0)
-            magnitude = Mux(negative, (small - large)[:50], difference[:50])
-            total = staged(m, Mux(subtract, magnitude, large + small), "total")
+            term = shift_right_sticky(small, misalignment) ^ Mux(subtract, 2**52 - 1, 0)
+            total = staged(m, (Cat(subtract, large) + Cat(subtract, term))[1:53], "total")
             total_exponent = staged(m, exponent + 1, "total_exponent")
-            total_sign = staged(m, sign ^ negative, "total_sign")
+            total_sign = staged(m, sign, "total_sign")
             total_subtract = staged(m, subtract, "total_subtract")
             total_special = staged(m, special, "total_special")
 
         # Normalise to within three bits; the next stage has time for the rest.
         with m.If(normalising):
-            shifted, nibbles = shift_out_zeros(total, (32, 16, 8, 4))
+            shifted, nibbles = shift_out_signs(total[:51], total[51], (32, 16, 8, 4), keep=29)
             is_zero = total == 0
-            coarse = staged(m, shifted[22:] | (shifted[:22] != 0), "coarse")
-            coarse_exponent = staged(m, total_exponent - (nibbles << 2), "coarse_exponent")
-            coarse_sign = staged(m, total_sign & ~(is_zero & total_subtract), "coarse_sign")
+            coarse = staged(m, shifted, "coarse")
+            negative = staged(m, total[51], "negative")
+            coarse_shift = staged(m, nibbles, "coarse_shift")
+            coarse_exponent = staged(m, total_exponent, "coarse_exponent")
+            sign = (total_sign ^ total[51]) & ~(is_zero & total_subtract)
+            coarse_sign = staged(m, sign, "coarse_sign")
             coarse_zero = staged(m, is_zero, "coarse_zero")
             coarse_special = staged(m, total_special, "coarse_special")
 
-        # Round. Just below the normal range IEEE 754 keeps 23 bits, so 24 ones always round up.
-        fine, bits = shift_out_zeros(coarse, (2, 1))
-        fine_exponent = (coarse_exponent - bits)[:11]
-        truncated = Cat(fine[5:28], fine_exponent)
-        increment = rounds_up(truncated, fine[:5]) | (fine_exponent == 0)
-        rounded = wire(m, (truncated + increment)[:34], "rounded")
-        final_exponent = rounded[23:].as_signed()
-        finite = Mux(final_exponent > 254, INFINITY, rounded[:31])
-        finite = Mux(coarse_zero | (final_exponent < 1), 0, finite)
-        signed = Cat(Mux(coarse_special[0], INFINITY, finite), coarse_sign)
-        m.d.comb += self.result.eq(Mux(coarse_special[1], NAN, signed))
+        # Round. The range is judged beside the incrementer, whose own overflow gives infinity.
+        fine, bits = shift_out_signs(coarse, negative, (2, 1))
+        exponent = wire(m, (coarse_exponent - Cat(bits, coarse_shift))[:10], "fine_exponent")
+        kept, carry = magnitude_to_round(fine, negative, dropped=5)
+        rounded = wire(m, (Cat(kept[:23], exponent[:8]) + carry)[:31], "rounded")
+        is_tiny = coarse_zero | exponent[9] | (exponent == 0)
+        is_infinite = coarse_special[0] | (~is_tiny & (exponent[8] | exponent[:8].all()))
+        # Just below the normal range IEEE 754 keeps 23 bits, so 24 ones always round up.
+        is_all_ones = kept[1:].all() & (kept[0] | (negative & (fine[:5] == 0)))
+        tiny = Cat(C(0, 23), (exponent == 0) & is_all_ones)
+        magnitude = Mux(is_infinite, INFINITY, Mux(is_tiny, tiny, rounded))
+        m.d.comb += self.result.eq(Mux(coarse_special[1], NAN, Cat(magnitude, coarse_sign)))
         return m

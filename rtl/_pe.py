@@ -67,14 +67,14 @@ class Pe(wiring.Component):
 
         # Address.
         index = _read(m, registers, Cat(step.index, slot.column))
-        a_address = _address(step.port_a, pointers, index[:32])
-        b_address = wire(m, _address(step.port_b, pointers, index[32:]), "b_address")
+        a_address = _address(m, step.port_a, pointers, index[:32], "a")
+        b_address = _address(m, step.port_b, pointers, index[32:], "b")
         issued = wire(m, slot.valid & (step.op != Op.NOP), "issuing")
         access = step.port_b.access
         stores = (access == Access.STORE) | ((access == Access.STORE_LAST) & slot.last)
         effects = Mux(issued, Cat(step.write, step.send, stores), 0)
-        outcome = _Outcome(Cat(effects, step.target, slot.column, b_address))
-        outcome = delayed(m, outcome, "access_outcome")
+        destination = delayed(m, Cat(effects, step.target, slot.column), "destination")
+        outcome = _Outcome(Cat(destination, b_address))
         op = delayed(m, Mux(slot.valid, step.op, Op.NOP), "access_op")
         a_read = delayed(m, slot.valid & _reads(step.port_a), "access_a_read")
         b_read = delayed(m, slot.valid & _reads(step.port_b), "access_b_read")
@@ -88,7 +88,7 @@ class Pe(wiring.Component):
         m.d.comb += [
             lmm.bank.eq(bank),
             lmm.a_read.eq(a_read),
-            lmm.a_address.eq(staged(m, a_address, "a_address")),
+            lmm.a_address.eq(a_address),
             lmm.b_read.eq(b_read & ~finished.store),
             lmm.b_write.eq(finished.store),
             lmm.b_address.eq(Mux(finished.store, finished.address, outcome.address)),
@@ -200,9 +200,12 @@ def _reads(port: Any) -> Value:
     return port.access.matches(Access.READ, Access.LOOKUP)
 
 
-def _address(port: Any, pointers: Any, index: Value) -> Value:
+def _address(m: Module, port: Any, pointers: Any, index: Value, name: str) -> Value:
+    """The port's address, a clock later. The index is added last, since it is read last."""
     index = Mux(port.access == Access.LOOKUP, index[: _isa.ADDRESS_BITS], 0)
-    return (pointers[port.pointer] + port.offset + index)[: _isa.ADDRESS_BITS]
+    base = (pointers[port.pointer] + port.offset)[: _isa.ADDRESS_BITS]
+    address = staged(m, base, f"{name}_base") + staged(m, index, f"{name}_index")
+    return wire(m, address[: _isa.ADDRESS_BITS], f"{name}_address")
 
 
 def _swizzled(word: Value, swizzle: Value) -> Value:

@@ -19,13 +19,17 @@ def manager_names(lanes: int) -> list[str]:
     return ["m_axi"] if lanes == 1 else [f"m{index}_axi" for index in range(lanes)]
 
 
+def top_signature(config: Config) -> wiring.Signature:
+    managers = dict.fromkeys(manager_names(config.lanes), Out(axi_signature(config.bus_bits)))
+    return wiring.Signature({"s_axil": In(AXI_LITE), **managers})
+
+
 class Top(wiring.Component):
     """Each lane has its own AXI4 manager. Registers past the last lane answer DECERR."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        managers = dict.fromkeys(manager_names(config.lanes), Out(axi_signature(config.bus_bits)))
-        super().__init__({"s_axil": In(AXI_LITE), **managers})
+        super().__init__(top_signature(config))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
