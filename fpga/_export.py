@@ -10,11 +10,20 @@ from ..rtl._top import manager_names
 from ..rtl._verilog import design_text
 from ._register_formats import as_c_header, as_json, as_markdown
 
+# Verilator's style warnings about how Amaranth, through Yosys, writes any design.
+LINT_WAIVERS = {
+    "WIDTHEXPAND": "operands are left for Verilog to extend",
+    "WIDTHTRUNC": "`!x` tests a vector for zero, and assignments drop unused high bits",
+    "CASEINCOMPLETE": "a default is assigned before each case statement, not inside it",
+    "ASCRANGE": "a signal of no bits, which a small configuration can have, is [-1:0]",
+}
+
 
 def exported_files(config: Config) -> dict[str, bytes]:
     script = Path(__file__).with_name("vivado.tcl").read_text()
+    waivers = (f"/* verilator lint_off {name} */ // {why}\n" for name, why in LINT_WAIVERS.items())
     texts = {
-        "cgla.v": design_text(config),
+        "cgla.v": "".join((*waivers, design_text(config))),
         "cgla_registers.h": as_c_header(config),
         "cgla_registers.json": as_json(config),
         "cgla_registers.md": as_markdown(),

@@ -1,0 +1,140 @@
+"""From a target to a bitstream and its report."""
+
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..drivers._errors import CglaError
+from ..drivers._programs import ProgramError
+from ..rtl._lane import UNIT_MODULE
+from ._export import make_folder, write_files
+from ._report import BITSTREAM, FORMAT, REPORT
+from ._resources import NOUNS, Usage, capacity, placed, synthesised
+from ._target import CLOCKS_MHZ, Target
+from ._toolchain import Toolchain
+from .gateware._pins import Pins
+from .gateware._protocol import BAUD
+
+_LOGS = {"top.rpt": "yosys.log", "top.tim": "nextpnr.log"}
+_LEAST_UNITS = 4
+
+
+def build_bitstream(target: Target, output: Path, *, seed: int, tools: Toolchain) -> dict[str, Any]:
+    """Write the bitstream and its report to `output`, and return the report.
+
+    A failed build writes only the tools' logs.
+    """
+    make_folder(output)
+    versions = tools.versions()
+    with tempfile.TemporaryDirectory(prefix="cgla-") as scratch:
+        folder = Path(scratch)
+        try:
+            figures = _run_flow(target, folder, seed, tools)
+        finally:
+            logs = {name: folder / log for log, name in _LOGS.items()}
+            write_files(output, {name: p.read_bytes() for name, p in logs.items() if p.exists()})
+        bitstream = (folder / "top.bit").read_bytes()
+    report = {
+        "format": FORMAT,
+        "board": target.name,
+        "config": target.config.as_dict(),
+        "memory_kb": target.board.memory_kb,
+        "baud": BAUD,
+        "clock_mhz": target.clock_mhz,
+        **figures,
+        "tools": versions,
+        "seed": seed,
+    }
+    write_files(
+        output, {BITSTREAM: bitstream, REPORT: f"{json.dumps(report, indent=2)}\n".encode()}
+    )
+    return report
+
+
+def _run_flow(target: Target, folder: Path, seed: int, tools: Toolchain) -> dict[str, Any]:
+    print("Synthesising", file=sys.stderr)
+    platform = target.board.platform()
+    for name, text in target.sources().items():
+        platform.add_file(name, text)
+    platform.prepare(
+        Pins(target.board),
+        "top",
+        # The unit is synthesised once, however many there are.
+        script_after_read=f"setattr -mod -set keep_hierarchy 1 {UNIT_MODULE}",
+        script_after_synth="tee -q -o cells.json stat -json -top top",
+        nextpnr_opts=f"--seed {seed} --report placed.json --timing-allow-fail",
+    ).extract(folder)
+    synthesise, place_and_route, pack = _read(folder / "build_top.json")["commands"]
+
+    tools.run(synthesise, folder)
+    cells, available = _read(folder / "cells.json"), capacity(platform.device)
+    per_unit = synthesised(cells["modules"][f"\\{UNIT_MODULE}"])
+    check_fit(target, synthesised(cells["design"]), per_unit, available)
+
+    print("Placing and routing, which takes minutes", file=sys.stderr)
+    try:
+        tools.run(place_and_route, folder)
+    except ProgramError as error:
+        raise CglaError(f"{error}; try fewer --units or another --seed") from error
+    result = _read(folder / "placed.json")
+    fmax_mhz, path = check_timing(target, result)
+
+    tools.run(pack, folder)
+    return {
+        "fmax_mhz": fmax_mhz,
+        "critical_path": path,
+        "used": placed(result["utilization"]),
+        "per_unit": per_unit,
+        "available": available,
+    }
+
+
+def check_fit(target: Target, used: Usage, per_unit: Usage, available: Usage) -> None:
+    short = [resource for resource in NOUNS if used[resource] > available[resource]]
+    if not short:
+        return
+    config, worst = target.config, max(short, key=lambda name: used[name] / available[name])
+    # No more than this share of the LUTs can be routed.
+    room = available | {"luts": available["luts"] * 85 // 100}
+    spare = min((room[name] - used[name]) // per_unit[name] for name in NOUNS if per_unit[name])
+    units = config.units + spare // config.lanes
+    own = target.board.config
+    remedy = f"--units {units}"
+    if units < _LEAST_UNITS:
+        remedy = f"--lanes 1 --units {own.units} --lmm-kb {own.lmm_kb} --bus-bits {own.bus_bits}"
+    raise CglaError(
+        f"the design needs {used[worst]:,} {NOUNS[worst]}, and the {target.name} has"
+        f" {available[worst]:,}; try {remedy}"
+    )
+
+
+def check_timing(target: Target, result: Mapping[str, Any]) -> tuple[float, dict[str, str]]:
+    """The highest clock in MHz, and the path that sets it. The design has one clock."""
+    [clock] = result["fmax"].values()
+    fmax_mhz = round(clock["achieved"], 2)
+    [steps] = (
+        path["path"]
+        for path in result["critical_paths"]
+        if "posedge" in path["from"] and "posedge" in path["to"]
+    )
+    path = {"from": _signal(steps[0]["to"]["cell"]), "to": _signal(steps[-1]["to"]["cell"])}
+    if clock["achieved"] < target.clock_mhz:
+        slower = max((mhz for mhz in CLOCKS_MHZ if mhz <= fmax_mhz), default=CLOCKS_MHZ[0])
+        raise CglaError(
+            f"the path from {path['from']} to {path['to']} reaches {fmax_mhz} MHz, not"
+            f" {target.clock_mhz}; try --clock-mhz {slower} or another --seed"
+        )
+    return fmax_mhz, path
+
+
+def _signal(cell: str) -> str:
+    """Yosys names a cell after a signal, and then the cells between the two."""
+    return re.split(r"_(?:TRELLIS|LUT4|CCU2C|PFUMX|L6MUX21|MULT18X18D)", cell)[0]
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_text())

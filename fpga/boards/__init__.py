@@ -1,0 +1,1 @@
+"""One file a board, found automatically. Each defines `BOARD`."""

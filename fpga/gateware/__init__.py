@@ -1,0 +1,1 @@
+"""What surrounds the lanes on a board, in Amaranth: clock, memory and host bridge."""

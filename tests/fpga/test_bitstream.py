@@ -1,0 +1,86 @@
+import copy
+import dataclasses
+import json
+
+import pytest
+from cgla.drivers._errors import CglaError
+from cgla.fpga._bitstream import build_bitstream, check_fit, check_timing
+from cgla.fpga._boards import board_names, find_board
+from cgla.fpga._resources import capacity
+from cgla.fpga._target import CLOCKS_MHZ, Target
+from cgla.fpga._toolchain import Toolchain
+from cgla.fpga.gateware._pll import dividers
+
+MOST_UNIT_LUTS = 7500
+PREAMBLE = bytes.fromhex("FFFFBDB3")  # Of an ECP5's bitstream.
+
+
+def check_build(target, folder):
+    build_bitstream(target, folder, seed=1, tools=Toolchain())
+    report = json.loads((folder / "report.json").read_text())
+    assert PREAMBLE in (folder / "cgla.bit").read_bytes()[:200]
+    assert report["config"] == target.config.as_dict()
+    assert report["fmax_mhz"] >= report["clock_mhz"] >= 50
+    assert 0 < report["per_unit"]["luts"] < MOST_UNIT_LUTS
+    for resource, each in report["per_unit"].items():
+        assert 0 < each * target.config.units <= report["used"][resource]
+    # The PLL's settings, as nextpnr reads them, give the clock that was asked for.
+    assert f"PASS at {target.clock_mhz}.00 MHz" in (folder / "nextpnr.log").read_text()
+    assert all("YoWASP" in version for version in report["tools"].values())
+
+
+def test_the_bridge_and_one_unit_become_a_bitstream(tmp_path):
+    target = Target.of("ecpix5-45f", clock_mhz=50)
+    config = copy.copy(target.config)
+    object.__setattr__(config, "units", 1)  # Too few to be of use, so `Config` refuses it.
+    board = dataclasses.replace(target.board, memory_kb=8)
+    check_build(dataclasses.replace(target, config=config, board=board), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3 * 3600)
+@pytest.mark.parametrize("name", board_names())
+def test_a_board_builds_and_meets_timing(name, tmp_path):
+    check_build(Target.of(name), tmp_path)
+
+
+@pytest.mark.parametrize("name", board_names())
+def test_every_clock_is_within_the_plls_limits(name):
+    oscillator = round(find_board(name).platform().default_clk_frequency / 1e6)
+    for clock in CLOCKS_MHZ:
+        settings = dividers(input_mhz=oscillator, output_mhz=clock)
+        compared = oscillator / settings["CLKI_DIV"]
+        assert compared >= 3.125
+        assert compared * settings["CLKFB_DIV"] == clock
+        assert 400 <= clock * settings["CLKOP_DIV"] <= 800
+
+
+@pytest.mark.parametrize(
+    ("unit_rams", "message"),
+    [
+        (12, "192 multipliers, and the ulx3s-85f has 156; try --units 9$"),
+        (68, "881 block RAMs, .* try --lanes 1 --units 8 --lmm-kb 16 --bus-bits 64$"),
+    ],
+)
+def test_a_misfit_names_the_resource_and_what_would_fit(unit_rams, message):
+    target = Target.of("ulx3s-85f")
+    target = dataclasses.replace(target, config=dataclasses.replace(target.config, units=12))
+    unit = {"luts": 6000, "flip_flops": 2000, "multipliers": 16, "block_rams": unit_rams}
+    used = {name: 12 * count for name, count in unit.items()}
+    used["block_rams"] += 65
+    with pytest.raises(CglaError, match=message):
+        check_fit(target, used, unit, capacity("LFE5U-85F"))
+
+
+def test_missed_timing_names_the_path_and_a_clock_to_try():
+    steps = [{"to": {"cell": f"unit0.{name}_TRELLIS_FF_Q_4"}} for name in ("a_word", "product")]
+    result = {
+        "fmax": {"clk": {"achieved": 49.99, "constraint": 50}},
+        "critical_paths": [
+            {"from": "<async>", "to": "posedge clk", "path": []},
+            {"from": "posedge clk", "to": "posedge clk", "path": steps},
+        ],
+    }
+    message = "from unit0.a_word to unit0.product reaches 49.99 MHz, not 50; try --clock-mhz 45"
+    with pytest.raises(CglaError, match=message):
+        check_timing(Target.of("ulx3s-85f"), result)

@@ -1,0 +1,45 @@
+"""One test body, on all five links."""
+
+import sys
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+from boards import PYNQ_BASE, TINY_FLAGS, pynq_stand_in, virtual_board_process
+from cgla.drivers import open_device
+from cgla.drivers.ggml import _oracle
+from cgla.drivers.kernels import library
+from cgla.fpga import _pynq_link
+from cgla.rtl import Config
+from cgla.sim._verilator import RtlLink
+from lanes import TINY
+
+
+def body(device):
+    rng, results = np.random.default_rng(0), []
+    for type_, m, n, k in [("f16", 5, 3, 19), ("q8_0", 6, 2, 96)]:
+        w = _oracle.quantize(rng.standard_normal((m, k), np.float32), type_)
+        w = w.view(np.float16) if type_ == "f16" else w
+        x = rng.standard_normal((n, k), np.float32)
+        y = device.matmul(w, x, type_)
+        error = abs(y - _oracle.dot_products(w, x, type_))
+        assert (error <= 1e-5 * _oracle.magnitudes(w, x, type_)).all()
+        results += [y, device.matmul(device.upload(w, type_), -x)]
+    results.append(library.add(device, x, x))
+    assert np.array_equal(results[-1], 2 * x)
+    return [result.tobytes() for result in results], device.counters.ops, device.counters.bytes_out
+
+
+@pytest.mark.parametrize("backend", ["rtl", "cocotb", "fpga", "pynq"])
+def test_a_link_gives_the_same_bits_as_the_model(backend, monkeypatch):
+    with ExitStack() as stack:
+        port = None
+        if backend == "fpga":
+            _, port = stack.enter_context(virtual_board_process(*TINY_FLAGS))
+        if backend == "pynq":
+            lane = stack.enter_context(closing(RtlLink(Config(**TINY))))
+            monkeypatch.setitem(sys.modules, "pynq", pynq_stand_in(lane))
+            monkeypatch.setattr(_pynq_link, "MEMORY_BYTES", 1 << 20)
+            port = hex(PYNQ_BASE)
+        with open_device(backend, port=port, **TINY) as device, open_device(**TINY) as model:
+            assert body(device) == body(model)

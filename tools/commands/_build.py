@@ -1,0 +1,58 @@
+"""`cgla build`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._board_options import ClockMhz, chosen_target
+from .._lane_options import LaneOptions, with_lane_options
+
+
+def _list_boards(wanted: bool) -> None:
+    if not wanted:
+        return
+    from ...fpga._boards import board_names, find_board
+
+    for name in board_names():
+        board = find_board(name)
+        config = board.config
+        print(
+            f"{name:12}{board.platform().device:14}{config.units} units, {config.lmm_kb} KB LMMs,"
+            f" {config.bus_bits}-bit bus, features {','.join(config.features) or 'none'},"
+            f" {board.memory_kb} KB of device memory, {board.clock_mhz} MHz"
+        )
+    raise typer.Exit
+
+
+@with_lane_options(backend=None)
+def build(
+    lane: LaneOptions,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder to write to.", metavar="DIR")
+    ],
+    clock_mhz: ClockMhz = None,
+    seed: Annotated[
+        int, typer.Option(help="The placer's seed.", metavar="N", min=1, max=2**31 - 1)
+    ] = 1,
+    native_tools: Annotated[
+        bool, typer.Option("--native-tools", help="Use Yosys, nextpnr and ecppack from PATH.")
+    ] = False,
+    list_boards: Annotated[
+        bool, typer.Option("--list", help="Show the boards.", callback=_list_boards, is_eager=True)
+    ] = False,
+) -> None:
+    """Make a board's bitstream and report.json, and print the bitstream's path."""
+    from ...fpga._bitstream import build_bitstream
+    from ...fpga._report import BITSTREAM
+    from ...fpga._resources import NOUNS
+    from ...fpga._toolchain import Toolchain
+
+    target = chosen_target(lane, clock_mhz)
+    report = build_bitstream(target, output, seed=seed, tools=Toolchain(native=native_tools))
+    print(f"Timing met at {target.clock_mhz} MHz, up to {report['fmax_mhz']}", file=sys.stderr)
+    for resource, noun in NOUNS.items():
+        used, available, unit = (report[key][resource] for key in ("used", "available", "per_unit"))
+        print(f"{used:,} of {available:,} {noun}, {unit:,} in each unit", file=sys.stderr)
+    print(output / BITSTREAM)
