@@ -1,19 +1,21 @@
 """The whole design through its AXI ports: registers, random programs against `model`, faults."""
 
 import itertools
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 
 import cocotb
 import numpy as np
-from cocotb.task import bridge
+from cocotb.task import bridge, resume
+from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiResp
 
+from ...drivers import DeviceError
 from ...drivers._encoding import pack, unpack
+from ...drivers._lanes import Lanes
 from ...rtl import _register_map
-from ...rtl._config import bank_words
 from ...rtl._isa import COLUMNS, COMMAND_BYTES, Access, Fault, Op, Opcode, Source
 from ...rtl._register_map import LANE_BYTES, Control, Counter, Register, Status
+from ...rtl._top import manager_names
 from .._model import ModelLink
 from ..verification._bad_programs import bad_programs
 from ..verification._operands import real_halves
@@ -23,6 +25,7 @@ from ..verification._sessions import compare, session
 from ._bench import Bench, bench_test, clocks
 from ._link import TopLink
 
+_SMALLEST_BANK = 512  # Words.
 _LIST_REGISTERS = (Register.LIST_ADDRESS, Register.LIST_LENGTH)
 
 
@@ -31,6 +34,7 @@ class _Rig:
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
+        self._model = ModelLink(bench.config, memory_bytes=MEMORY_BYTES)
         self.link = TopLink(bench, memory_bytes=MEMORY_BYTES)
         self.lane = int(bench.rng.integers(bench.config.lanes))
         self.memory = self.link.memories[self.lane]
@@ -49,9 +53,16 @@ class _Rig:
         await bridge(program.ring)(self.link, self.lane)
 
     async def compare(self, programs: Iterable[Program], *, timed: bool) -> None:
-        with closing(ModelLink(self._bench.config, memory_bytes=MEMORY_BYTES)) as model:
-            count = await bridge(compare)(programs, self.link, model, lane=self.lane, timed=timed)
+        count = await bridge(compare)(programs, self.link, self._model, lane=self.lane, timed=timed)
         self._bench.checks += count
+
+    def roughened(self, programs: Iterable[Program]) -> Iterator[Program]:
+        for program in programs:
+            resume(self._misbehave)()
+            yield program
+
+    async def _misbehave(self) -> None:
+        self.link.misbehave()
 
     async def check_that_it_works(self) -> None:
         """A list with every command, whose result depends on nothing that went before."""
@@ -128,20 +139,25 @@ async def registers(bench: Bench) -> None:
 
 @bench_test
 async def random_programs(bench: Bench) -> None:
-    rig = await _started(bench)
-    await rig.compare(session(bench.config, bench.rng, bench.scaled(8), rig.real), timed=True)
+    """With the `rtl` link's memory, every counter equals the model's. Then the bus turns rough."""
+    rig, count = await _started(bench), bench.scaled(6)
+    programs = session(bench.config, bench.rng, 2 * count, rig.real)
+    await rig.compare(itertools.islice(programs, 1 + count), timed=True)
+    await rig.compare(rig.roughened(programs), timed=False)
 
 
 @bench_test
 async def rough_bus(bench: Bench) -> None:
-    rig = await _started(bench)
-
-    def roughened() -> Iterable[Program]:
-        for program in session(bench.config, bench.rng, bench.scaled(6), rig.real):
-            yield program
-            rig.link.misbehave()
-
-    await rig.compare(roughened(), timed=False)
+    rig, words = await _started(bench), range(_SMALLEST_BANK)
+    builders = [rig.builder() for _ in range(1 + bench.scaled(12))]
+    for bank in (0, 1):
+        data = builders[0].words(len(words))
+        builders[0].transfer(Opcode.LOAD, data, bank=bank, span=bench.config.units)
+    for builder in builders:
+        builder.add_transfer(Opcode.LOAD, words[:64])
+        builder.add_transfer(Opcode.DRAIN, words)
+    await rig.compare(rig.roughened(builder.build() for builder in builders), timed=False)
+    await rig.check_that_it_works()
 
 
 @bench_test
@@ -197,18 +213,33 @@ async def stop(bench: Bench) -> None:
 
 @bench_test
 async def reset_in_mid_transfer(bench: Bench) -> None:
-    rig, size = await _started(bench), bank_words(bench.config)
+    """The driver reports it, the registers are as new, and the lane works again."""
+    rig = await _started(bench)
+
+    async def reset_later() -> None:
+        await RisingEdge(getattr(bench.dut, f"{manager_names(bench.config.lanes)[0]}_arvalid"))
+        await clocks(int(bench.rng.integers(150, 190)))
+        await rig.link.reset()
+
+    def run(program: Program) -> str:
+        lanes = Lanes(rig.link)
+        rig.link.write_memory(program.base, program.image)
+        try:
+            lanes.run([(program.list_address, len(program.commands))], program.most_clocks)
+        except DeviceError as error:
+            return str(error)
+        return "nothing"
+
     for number in range(bench.scaled(4) + 1):
         builder = rig.builder()
         builder.configure(builder.steps(1))
         builder.add_range()
         builder.execute((0, 0, 1, 1), (2**16 - 1, 1, 1))
         opcode = (Opcode.DRAIN, Opcode.LOAD)[number % 2]
-        builder.transfer(opcode, builder.words(size), bank=1)
+        builder.transfer(opcode, builder.words(_SMALLEST_BANK), bank=1)
         builder.drain(COLUMNS)
-        program = builder.build()
-        await rig.ring(program)
-        await clocks(int(bench.rng.integers(150, 190)))
-        await rig.link.reset()
+        cocotb.start_soon(reset_later())
+        report = await bridge(run)(builder.build())
+        bench.check("the driver's report of a reset", "reset" in report, True, report=report)
         await rig.check_reset_values()
         await rig.check_that_it_works()

@@ -93,6 +93,8 @@ class TopLink(Link):
             answer = await with_timeout(access, _PATIENCE_CLOCKS * PERIOD, "step")
         except SimTimeoutError:
             raise DeviceError(f"the lane does not answer at register 0x{address:X}") from None
+        if answer is None:
+            raise DeviceError(f"the lane was reset during an access to register 0x{address:X}")
         if answer.resp != AxiResp.OKAY:
             raise DeviceError(f"no lane has a register at 0x{address:X}: {answer.resp.name}")
         return answer

@@ -8,13 +8,13 @@ from numpy.random import Generator
 
 from ...drivers import DeviceError, Link
 from ...rtl import Config
-from ...rtl._config import bank_words
 from ...rtl._isa import COLUMNS, Access, Format, Op, Opcode, Source, ops_with
 from . import _operands
 from ._program import Builder, Fields
 from ._softfloat import Bits, result_of
 
 BATCH = 1 << 19  # Cases in one list.
+_WORDS = 128  # Of each operand in each unit at a time. Four times this fills the smallest bank.
 _FUSED = (Op.FMA, Op.FNMA, Op.FMUL, Op.FADD, Op.FSUB)
 _RAW = (Format.RAW, Format.RAW)
 
@@ -72,7 +72,7 @@ def fp16_batches() -> Iterator[Cases]:
 
 def check_cases(cases: Cases, config: Config, *links: Link) -> int:
     """Returns the number of cases. The first wrong result raises `DeviceError`."""
-    builder, width = Builder(config, np.random.default_rng(0)), bank_words(config) // 4
+    builder, width = Builder(config, np.random.default_rng(0)), _WORDS
     count, block = len(cases.a), 2 * width * config.units
     operands = [np.resize(x, count + -count % block) for x in (cases.a, cases.b, cases.c)]
     builder.configure(_steps(cases, width))

@@ -33,6 +33,7 @@ write_rtlil plain.il
 select -set logic {lane} {unit} %u t:$* %i t:$mem* t:$scopeinfo %u %d
 mutate -list {count} -seed {seed} -ctrl mutant 16 1 -o mutants.ys @logic
 script mutants.ys
+splitnets -driver
 opt_clean -purge
 write_verilog -noattr mutants.v
 """
@@ -56,6 +57,9 @@ def mutate(verilog: str, count: int, seed: int) -> Mutants:
     verilog = re.sub(
         rf"module ({LANE_MODULE}|{UNIT_MODULE})\(.*?\);", selected, verilog, flags=re.S
     )
+
+    # Verilator zeroes memories anyway, and Yosys takes minutes to read this for a large LMM.
+    verilog = re.sub(r" +\w+\[\d+\] = \d+'h0+;\n", "", verilog)
 
     def build(folder: Path) -> None:
         (folder / "design.v").write_text(f"{verilog}\n(* blackbox *) {_SELECTOR_HEAD} endmodule")

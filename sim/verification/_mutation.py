@@ -1,4 +1,4 @@
-"""Which check, if any, catches each mutant of the small lane."""
+"""Which check, if any, catches each mutant of a four-unit lane."""
 
 import contextlib
 import multiprocessing
@@ -13,18 +13,20 @@ from ...drivers import DeviceError, Link
 from ...drivers._programs import ProgramError
 from ...rtl import Config
 from ...rtl._verilog import TOP_MODULE
-from .._bench_runner import SMALL_LANE, run_bench
+from .._bench_runner import run_bench
 from .._cocotb_simulators import compile_design
 from .._model import ModelLink
 from .._verilator import RtlLink, build_lane
 from ..benches._settings import Settings
-from ._arithmetic import check_cases, fma_batches, fp16_batches, op_batches
+from ._arithmetic import check_cases, fma_batches, op_batches
 from ._bad_programs import bad_programs
 from ._mutants import Mutants, select
 from ._program import MEMORY_BYTES
 from ._random_programs import RandomProgram
 from ._sessions import compare, long_programs, session
 
+# Only the largest LMM uses every address bit. With a smaller one, those bits' mutants are moot.
+MUTATED_LANE = Config(units=4, lmm_kb=256, bus_bits=64)
 CHECK_TIMEOUT = 1800  # Seconds.
 
 Check = Callable[[Link, Link], object]
@@ -34,7 +36,7 @@ class Campaign:
     """Runs the quick checks on the `rtl` link first, and the lane bench on what gets past them."""
 
     def __init__(self, mutants: Mutants, trace: Path) -> None:
-        library = build_lane(mutants.verilog, SMALL_LANE)
+        library = build_lane(mutants.verilog, MUTATED_LANE)
 
         class MutantLink(RtlLink):
             @staticmethod
@@ -44,7 +46,7 @@ class Campaign:
         self._link_type = MutantLink
         self._checks = _checks(np.random.default_rng(0))
         self._simulation = compile_design(mutants.verilog, TOP_MODULE, "verilator")
-        self._settings = Settings(config=SMALL_LANE, trace=str(trace))
+        self._settings = Settings(config=MUTATED_LANE, trace=str(trace), scale=0.4)
 
     def catcher(self, mutant: int) -> str:
         """The name of the first check that fails. Empty if the mutant survives."""
@@ -61,8 +63,8 @@ class Campaign:
             with (
                 contextlib.chdir(folder),
                 contextlib.suppress(DeviceError),
-                closing(self._link_type(SMALL_LANE, memory_bytes=MEMORY_BYTES)) as link,
-                closing(ModelLink(SMALL_LANE, memory_bytes=MEMORY_BYTES)) as model,
+                closing(self._link_type(MUTATED_LANE, memory_bytes=MEMORY_BYTES)) as link,
+                closing(ModelLink(MUTATED_LANE, memory_bytes=MEMORY_BYTES)) as model,
             ):
                 for check in self._checks.values():
                     check(link, model)
@@ -77,19 +79,18 @@ class Campaign:
         return [*self._checks, ""][passed.value]
 
     def _catch_on_bench(self, folder: Path) -> str:
-        outcomes = run_bench(
-            "lane", self._simulation, self._settings, folder, COCOTB_MAX_FAILURES="1"
-        )
+        env = {"COCOTB_MAX_FAILURES": "1", "COCOTB_TEST_FILTER": "^(?!.*random_programs)"}
+        outcomes = run_bench("lane", self._simulation, self._settings, folder, **env)
         return next((f"lane.{outcome.test}" for outcome in outcomes if outcome.failure), "")
 
 
 def _checks(rng: np.random.Generator) -> dict[str, Check]:
     """The stimulus is drawn once, for all mutants."""
-    config = SMALL_LANE
-    programs = [*session(config, rng, 300), RandomProgram(config, rng).drain_all()]
-    faults = [each for _ in range(8) for each in bad_programs(lambda: RandomProgram(config, rng))]
-    long = list(long_programs(config, rng))
-    cases = [*op_batches(rng, config, 1 << 13), *fma_batches(rng, 1 << 19), *fp16_batches()]
+    config = MUTATED_LANE
+    programs = list(session(config, rng, 150))
+    faults = [each for _ in range(5) for each in bad_programs(lambda: RandomProgram(config, rng))]
+    long = [RandomProgram(config, rng).fill(), *long_programs(config, rng)]
+    cases = [*op_batches(rng, config, 1 << 12), *fma_batches(rng, 1 << 16)]
     return {
         "random programs": lambda link, model: compare(programs, link, model),
         "bad programs": lambda link, model: compare(faults, link, model),

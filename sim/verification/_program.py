@@ -13,7 +13,6 @@ from ...rtl._isa import Fault, Opcode
 from ...rtl._register_map import LANE_BYTES, Control, Counter, Register, Status
 
 MEMORY_BYTES = 2**32 - 2**24  # Every address bit is in use, and some addresses answer DECERR.
-_LARGEST_IMAGE = 1 << 25
 _LAYOUTS = {Opcode.RANGE: _isa.Range, Opcode.EXEC: _isa.Exec}
 
 Fields = dict[str, Any]
@@ -93,7 +92,11 @@ class Builder:
         self.config = config
         self.rng = rng
         self.commands: list[Fields] = []
-        self._base = int(rng.integers((MEMORY_BYTES - _LARGEST_IMAGE) // 32)) * 32
+        # Images often cross a power of two, to make addresses carry, and share few host pages.
+        boundary = int(rng.choice([0, 0xA000_0000, 0x5540_0000])) + 2 ** int(
+            rng.choice([15, 20, 24, 29])
+        )
+        self._base = boundary - 32 * int(rng.integers(512))
         self._image = bytearray()
         self._clocks = 0
 

@@ -29,33 +29,35 @@ properties.il
 
 class Proof(NamedTuple):
     properties: Callable[[], _properties.Properties]
-    clocks: int  # From reset, or the length of the induction.
-    is_bounded: bool
+    bound: int | None = None  # Clocks from reset. With none, the proof is by induction.
 
 
+_INDUCTION_CLOCKS = 5
+_COVER_CLOCKS = 24
 PROOFS = {
-    "register_port": Proof(_properties.register_port, 6, is_bounded=False),
-    "burst_addresses": Proof(_properties.burst_addresses, 4, is_bounded=False),
-    "dma_writes": Proof(_properties.dma_writes, 16, is_bounded=True),
-    "drain_fifo": Proof(_properties.drain_fifo, 24, is_bounded=True),
-    "command_fifo": Proof(_properties.command_fifo, 24, is_bounded=True),
+    "register_port": Proof(_properties.register_port),
+    "burst_addresses": Proof(_properties.burst_addresses),
+    "write_range": Proof(_properties.write_range),
+    "write_data": Proof(_properties.write_data, bound=16),
+    "drain_fifo": Proof(_properties.drain_fifo, bound=24),
+    "command_fifo": Proof(_properties.command_fifo),
 }
 
 
 def prove(proof: Proof, folder: Path) -> str:
     """Why the proof fails, or empty if it holds. Counterexamples stay in `folder`."""
-    return _run(proof, "bmc" if proof.is_bounded else "prove", folder)
+    return _run(proof, "bmc" if proof.bound else "prove", proof.bound or _INDUCTION_CLOCKS, folder)
 
 
 def cover(proof: Proof, folder: Path) -> str:
-    """Why some cover is not reached within the proof's clocks, or empty if all are."""
-    return _run(proof, "cover", folder)
+    """Why some cover is not reached from reset, or empty if all are."""
+    return _run(proof, "cover", proof.bound or _COVER_CLOCKS, folder)
 
 
-def _run(proof: Proof, mode: str, folder: Path) -> str:
+def _run(proof: Proof, mode: str, depth: int, folder: Path) -> str:
     module, inputs = proof.properties()
     (folder / "properties.il").write_text(rtlil.convert(module, ports=inputs))
-    (folder / f"{mode}.sby").write_text(_TASK.format(mode=mode, depth=proof.clocks))
+    (folder / f"{mode}.sby").write_text(_TASK.format(mode=mode, depth=depth))
     helpers = {"yosys": "yosys", "smtbmc": "yosys-smtbmc", "witness": "yosys-witness"}
     output = _programs.run(
         [

@@ -1,4 +1,3 @@
-# amaranth: UnusedElaboratable=no
 """The blocks that face the bus, each in a module that states what it assumes and guarantees.
 
 Every input that a module leaves undriven is free in each clock, the reset included.
@@ -10,7 +9,7 @@ Every input that a module leaves undriven is free in each clock, the reset inclu
 from typing import Any, NamedTuple
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.hdl import Assert, Assume, Cover
+from amaranth.hdl import Assert, Assume, Cover, Fragment
 from amaranth.lib import wiring
 
 from ...rtl._axi import DECERR
@@ -23,6 +22,7 @@ from ...rtl._sequencer import Sequencer
 from ...rtl._top import _Decoder
 
 _UNITS = 4
+_SHORT_WORDS = 8  # More than a bounded proof has the clocks to write.
 _TRANSFERS = (Opcode.CONF, Opcode.REGV, Opcode.LOAD, Opcode.DRAIN)
 
 
@@ -72,22 +72,39 @@ def burst_addresses() -> Properties:
     return Properties(m, inputs)
 
 
-def dma_writes() -> Properties:
-    """Only DRAIN writes, and exactly its range. W holds until taken, and WLAST ends each burst."""
+def write_range() -> Properties:
+    """Only DRAIN writes. Its bursts follow on from its address, and hold at most its words."""
+    m, dma, inside, inputs = _dma()
+    axi, transfer = dma.axi, dma.transfer
+    address, left = Signal.like(transfer.address), Signal.like(transfer.words)
+    with m.If(dma.start):
+        m.d.sync += [address.eq(transfer.address), left.eq(transfer.words)]
+    with m.Elif(_moves(axi, "aw")):
+        m.d.sync += [address.eq(address + 8 * (axi.awlen + 1)), left.eq(left - axi.awlen - 1)]
+    with m.If(axi.awvalid):
+        m.d.comb += [
+            Assert(dma.busy & (transfer.opcode == Opcode.DRAIN)),
+            Assert((axi.awaddr == address) & (axi.awlen < left)),
+            Assert(_signal(inside.find_subfragment("bursts"), "unrequested") + 1 == left),
+            Cover((address != transfer.address) & (axi.awlen + 1 == left)),
+        ]
+    return Properties(m, inputs)
+
+
+def write_data() -> Properties:
+    """W holds until it is taken, WLAST ends each burst, and a DRAIN sends no extra beat."""
     m, dma, _, inputs = _dma()
     axi, transfer = dma.axi, dma.transfer
     requested = _count(m, dma.start, Mux(_moves(axi, "aw"), axi.awlen + 1, 0))
     written = _count(m, dma.start, _moves(axi, "w"))
-    is_draining = dma.busy & (transfer.opcode == Opcode.DRAIN)
-    m.d.comb += Assert(_holds(m, axi, "w"))
-    with m.If(axi.awvalid):
-        m.d.comb += Assert(is_draining & (axi.awaddr == (transfer.address + 8 * requested)[:32]))
-        m.d.comb += Assert(requested + axi.awlen < transfer.words)
+    m.d.comb += [Assume(transfer.words < _SHORT_WORDS), Assert(_holds(m, axi, "w"))]
     with m.If(axi.wvalid):
-        m.d.comb += Assert(is_draining & (written < transfer.words))
+        m.d.comb += Assert(
+            dma.busy & (transfer.opcode == Opcode.DRAIN) & (written < transfer.words)
+        )
 
     # AW and W run ahead of each other, so both say whether one beat, any one, ends a burst.
-    inputs.append(choice := Signal(5))
+    inputs.append(choice := Signal(range(_SHORT_WORDS)))
     watched = Signal.like(choice)
     with m.If(dma.start):
         m.d.sync += watched.eq(choice)
@@ -101,7 +118,8 @@ def dma_writes() -> Properties:
 
 def drain_fifo() -> Properties:
     """No beat comes off the line while the DMA's FIFO is full."""
-    m, _, fifo, inputs = _dma()
+    m, _, inside, inputs = _dma()
+    fifo = _fifo(inside, "drained")
     m.d.comb += [Assert(fifo.w_rdy | ~fifo.w_en), Cover(~fifo.w_rdy)]
     return Properties(m, inputs)
 
@@ -110,8 +128,9 @@ def command_fifo() -> Properties:
     """The sequencer's FIFO has room for every fetch, and it uses the DMA as `_dma` assumes."""
     m: Any = Module()
     sequencer: Any = Sequencer(units=_UNITS, bank_words=512, bus_bits=256)
-    m.submodules.sequencer = inside = sequencer.elaborate(None)
-    fifo, start, transfer = inside.submodules.queue, sequencer.dma_start, sequencer.dma_transfer
+    inside: Any = Fragment.get(sequencer, None)
+    m.submodules.sequencer = inside
+    fifo, start, transfer = _fifo(inside, "queue"), sequencer.dma_start, sequencer.dma_transfer
     busy, fetched = sequencer.dma_busy, sequencer.fetched
 
     # The DMA is busy only from a start, and gives a fetch no more than it asks for.
@@ -125,15 +144,29 @@ def command_fifo() -> Properties:
         Cover(~fifo.w_rdy),
         Cover(start & (transfer.opcode == Opcode.DRAIN)),
     ]
+
+    # What the induction needs to know.
+    fsm = inside.find_generated("fsm")
+    in_fetch, in_transfer = (fsm.state == fsm.encoding[name] for name in ("fetch", "transfer"))
+    is_transfer = transfer.opcode.matches(*_TRANSFERS)
+    m.d.comb += [
+        Assert(~busy | Mux(is_transfer, in_transfer, in_fetch)),
+        Assert(~in_fetch | ((fifo.level == beats) & (transfer.words <= 4 * fifo.depth))),
+        Assert(
+            ~sequencer.stalled
+            | (transfer.opcode == Opcode.EXEC)
+            | (is_transfer & _is_valid(transfer))
+        ),
+    ]
     free = [busy, sequencer.dma_fault, fetched.valid, fetched.payload]
     return Properties(m, [*_inputs(sequencer.host), *free])
 
 
 def _dma() -> tuple[Any, Any, Any, list[Value]]:
-    """A module with the DMA, a line and a lawful subordinate; the DMA; its FIFO; the inputs."""
+    """A module with the DMA, a line and a lawful subordinate; the DMA; its insides; the inputs."""
     m: Any = Module()
     dma: Any = Dma(units=_UNITS, bus_bits=64)
-    m.submodules.dma = inside = dma.elaborate(None)
+    m.submodules.dma = inside = Fragment.get(dma, None)
     axi, beat = dma.axi, dma.head_beat
     for unit in range(_UNITS):
         beat = delayed(m, beat, f"beat{unit}")
@@ -153,13 +186,28 @@ def _dma() -> tuple[Any, Any, Any, list[Value]]:
         Assume(~axi.bvalid | has_burst),
     ]
     free = [dma.start, Value.cast(dma.transfer), dma.tail_data]
-    return m, dma, inside.submodules.drained, [*_inputs(axi), *free]
+    return m, dma, inside, [*_inputs(axi), *free]
 
 
 def _uses_dma_properly(m: Module, start: Value, busy: Value, transfer: Any) -> Value:
     fields = Cat(transfer.opcode, transfer.address, transfer.words)
-    is_valid = (transfer.words != 0) & (transfer.words < 2**24) & (transfer.address[:3] == 0)
-    return Mux(busy, ~start & (fields == delayed(m, fields, "last_transfer")), ~start | is_valid)
+    return Mux(
+        busy, ~start & (fields == delayed(m, fields, "last_transfer")), ~start | _is_valid(transfer)
+    )
+
+
+def _is_valid(transfer: Any) -> Value:
+    return (transfer.words != 0) & (transfer.words < 2**24) & (transfer.address[:3] == 0)
+
+
+def _fifo(inside: Any, name: str) -> Any:
+    return inside.find_subfragment(name).origins[0]
+
+
+def _signal(inside: Any, name: str) -> Value:
+    """A register that is not a port."""
+    [signal] = (each for each in inside.statements["sync"]._lhs_signals() if each.name == name)
+    return signal
 
 
 def _count(m: Module, restart: Value, gain: Value) -> Value:

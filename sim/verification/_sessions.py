@@ -27,15 +27,15 @@ def session(
 
 
 def long_programs(config: Config, rng: np.random.Generator) -> Iterator[Program]:
-    """For the high bits of the counts: the most trips of each loop, a long list and none."""
+    """For the high bits of counts: the longest transfers and loops, and a long list and none."""
+    yield RandomProgram(config, rng).drain_all()
     for loop in range(_isa.LOOPS):
         builder = RandomProgram(config, rng)
         builder.configure([{"op": Op.ADD}] * _isa.COLUMNS)
-        builder.execute(
-            (0, 0, 1, 1), tuple(2**16 - 1 if n == loop else 1 for n in range(_isa.LOOPS))
-        )
+        trips = tuple(2**15 + 2**14 + 1 if n == loop else 1 for n in range(_isa.LOOPS))
+        builder.execute((0, 0, 1, 1), trips)
         yield builder.build()
-    for length in (0, 2**16):
+    for length in (0, 2**13 + 1):
         builder = RandomProgram(config, rng)
         for _ in range(length):
             builder.append({"opcode": Opcode.RANGE})

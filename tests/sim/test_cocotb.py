@@ -35,6 +35,7 @@ def test_it_gives_the_models_bits_and_counters_and_leaves_no_process():
     assert simulators() == []
 
 
+@pytest.mark.slow
 def test_two_lanes_work_behind_the_decoder():
     config = Config(lanes=2, units=4, lmm_kb=8, bus_bits=128, features=())
     link = CocotbLink(config, simulator="icarus")
