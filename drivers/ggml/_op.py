@@ -43,7 +43,8 @@ class Op:
     """Those of an op on the lane that is no matmul: its operands' shapes, and ggml's own words."""
 
     def __post_init__(self) -> None:
-        if any(size % own for size, own in zip(self.batch, self.w_batch, strict=True)):
+        pairs = zip(self.batch, self.w_batch, strict=True)
+        if self.where == "lane" and any(size % own for size, own in pairs):
             raise ValueError("w_batch does not divide batch")
 
     @classmethod

@@ -19,6 +19,11 @@
 
 using namespace ggml;
 
+// llama.cpp's logger, if the program has it.
+struct common_log;
+__attribute__((weak, visibility("default"))) common_log *common_log_main();
+__attribute__((weak, visibility("default"))) void common_log_pause(common_log *);
+
 namespace {
 
 constexpr const char *NAME = "CGLA";
@@ -281,6 +286,13 @@ Device make_device(Registry *registry) {
     return device;
 }
 
+void at_exit() {
+    // Its thread prints tokens and errors, and the program does not wait for it.
+    if (common_log_main && common_log_pause) common_log_pause(common_log_main());
+    if (std::unique_lock lock(state->mutex, std::try_to_lock); lock)
+        state->channel.tell(message("exit"));
+}
+
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) Registry *ggml_backend_init() {
@@ -294,10 +306,7 @@ extern "C" __attribute__((visibility("default"))) Registry *ggml_backend_init() 
     std::istringstream names(types);
     for (std::string name; names >> name;) state->types.push_back(name);
     state->channel.ask(message("hello", R"(,"version":")", ggml_version(), '"'));
-    atexit([] {
-        if (std::unique_lock lock(state->mutex, std::try_to_lock); lock)
-            state->channel.tell(message("exit"));
-    });
+    atexit(at_exit);
     count_other_devices();
 
     registry.api_version = API_VERSION;

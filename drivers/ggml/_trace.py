@@ -89,10 +89,11 @@ class Trace:
     @classmethod
     def load(cls, path: Path | str) -> "Trace":
         try:
-            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                if sum(member.file_size for member in archive.zip.infolist()) > MOST_BYTES:
+            with Path(path).open("rb") as file:
+                if sum(each.file_size for each in zipfile.ZipFile(file).infolist()) > MOST_BYTES:
                     raise _unreadable(path, f"it is over the limit of {MOST_BYTES >> 20} MB")
-                return cls._read(archive, path)
+                with np.lib.npyio.NpzFile(file) as archive:
+                    return cls._read(archive, path)
         except OSError as error:
             cause = error.strerror or str(error)
         except _DAMAGE:

@@ -45,7 +45,8 @@ def _unit_terms(run: _Run) -> Sequence[float]:
 
 
 def _control_terms(run: _Run) -> Sequence[float]:
-    return 1, run["bus_bits"]
+    """The runs differ by little more than the noise of synthesis."""
+    return (1,)
 
 
 @functools.cache

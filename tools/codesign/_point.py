@@ -114,8 +114,8 @@ def _jobs(op: Op, config: Config) -> list[Job]:
         _run_on_zeros(device, op)
     except (ValueError, TypeError, IndexError) as error:
         raise CglaError(
-            f"{config.units} units with {config.lmm_kb} KB cannot run the trace's {op.op} ({error});"
-            " sweep other values, or record the trace again"
+            f"{config.units} units with {config.lmm_kb} KB cannot run the trace's {op.op}"
+            f" ({error}); sweep other values, or record the trace again"
         ) from error
     return device.jobs
 

@@ -1,6 +1,7 @@
 """A run as a timeline in the Trace Event format, which Perfetto opens."""
 
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ...rtl import Config, _isa
 from ...rtl._isa import Opcode
 from ...sim._timing import time_list
 
-MOST_COMMANDS = 500_000  # About 40 MB. Later ops are drawn without their commands.
+MOST_EVENTS = 1_000_000  # About 80 MB.
 _HOST, _OPS, _FIRST_LANE = 1, 2, 3  # Tracks. Each lane has one for transfers and one for EXEC.
 
 
@@ -25,9 +26,10 @@ class Timeline:
         self._events: list[str] = []
         self._now = 0.0  # Microseconds.
         self._program_seconds = 0.0
-        self._commands = 0
 
     def add(self, call: Call) -> None:
+        if len(self._events) >= MOST_EVENTS:
+            return
         self._catch_up()
         self._host("pack", call.seconds["pack"])
         self._host("send", call.seconds["send"])
@@ -35,13 +37,15 @@ class Timeline:
         details = {"tensor": call.tensor, "stage": op.stage, "clocks": call.counters.cycles}
         name = f"{op.op} {op.type} M={op.m} N={op.n} K={op.k}"
         self._slice(_OPS, name, self._now, length, args=details)
-        if self._commands < MOST_COMMANDS:
-            self._add_commands(call)
+        self._add_commands(call)
         self._now += length
         self._host("unpack", call.seconds["unpack"])
 
     def save(self, path: Path) -> None:
-        self._catch_up()
+        if len(self._events) < MOST_EVENTS:
+            self._catch_up()
+        else:
+            print(f"cgla: warning: {path} ends early, at {MOST_EVENTS:,} events", file=sys.stderr)
         events = ",\n".join([*map(json.dumps, self._track_names()), *self._events])
         with atomic_write(path) as file:
             file.write(f'{{"displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'.encode())
@@ -56,7 +60,6 @@ class Timeline:
                     opcode = Opcode(unpack(_isa.Transfer, head)["opcode"])
                     track = _FIRST_LANE + 2 * lane + (opcode == Opcode.EXEC)
                     self._slice(track, opcode.name, start + first, length)
-                self._commands += len(spans)
             start += max(timing.cycles for timing in timings) / self._clock_mhz
 
     def _catch_up(self) -> None:

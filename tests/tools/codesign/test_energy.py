@@ -57,5 +57,5 @@ def test_the_fit_reports_its_worst_miss():
 
 
 def test_area_grows_with_units_and_lanes():
-    assert 15 < _area.luts(Config(units=64)) / _area.luts(Config(units=4)) * 1.2 < 16 * 1.2
+    assert 12 < _area.luts(Config(units=64)) / _area.luts(Config(units=4)) < 16
     assert _area.luts(Config(lanes=2)) == pytest.approx(2 * _area.luts(Config()), abs=1)
