@@ -1,5 +1,6 @@
 """Command lists, built before their buffers have addresses."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from ._encoding import as_bytes, pack
 NO_BUFFER = -1
 ADDRESS_COLUMN = _isa.Transfer.as_shape()["address"].offset // 32
 _PATIENCE = 4096  # Clocks that any memory may add to one command.
+_remembered = functools.lru_cache(maxsize=4096)  # Tiles repeat most of their commands.
 
 
 class Move(NamedTuple):
@@ -37,6 +39,7 @@ class Move(NamedTuple):
         )
         return self._replace(words=words), rest
 
+    @_remembered
     def encode(self, bank: int) -> int:
         fields = {
             "opcode": self.opcode,
@@ -81,6 +84,7 @@ class Run(NamedTuple):
         steps = end - prologue + (epilogue - body) * (self.trips[0] - 1)
         return _isa.COLUMNS * steps * self.trips[1] * self.trips[2]
 
+    @_remembered
     def encode_range(self) -> int:
         pointers = []
         for base, strides in self.walks:
@@ -91,6 +95,7 @@ class Run(NamedTuple):
             pointers.append({"base": base, "increments": increments})
         return pack(_isa.Range, {"opcode": Opcode.RANGE, "pointers": pointers})
 
+    @_remembered
     def encode_exec(self, bank: int) -> int:
         fields = {"opcode": Opcode.EXEC, "bank": bank, "units": self.units, "trips": self.trips}
         return pack(_isa.Exec, fields | self.bounds._asdict())

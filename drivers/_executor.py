@@ -12,6 +12,7 @@ from ..rtl._config import Config, beat_words
 from ._commands import ADDRESS_COLUMN, CommandList, ListBuilder, Move
 from ._counters import Counters
 from ._double_buffer import Task, overlap, share_out
+from ._forecast import announce_job
 from ._lanes import Lanes
 from ._link import Link
 from ._memory import ALIGNMENT, Memory, Resident, aligned
@@ -63,14 +64,16 @@ class Executor:
         self.config = self._lanes.config
         self.counters = Counters()
         self.seconds: dict[str, float] = dict.fromkeys(("pack", "send", "wait", "unpack"), 0.0)
+        self.cpu_seconds = self.seconds.copy()
         self.last_lists: Sequence[CommandList] = ()
         self.on_job: Callable[[Sequence[CommandList]], None] | None = None
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.thread_time()
         yield
         self.seconds[activity] += time.perf_counter() - start
+        self.cpu_seconds[activity] += time.thread_time() - cpu_start
 
     def keep(self, data: np.ndarray) -> Resident | np.ndarray:
         """`data` as an input for many jobs: in device memory, if it fits."""
@@ -81,6 +84,7 @@ class Executor:
         """The output buffer, which is valid until the next call. Arrays are all `uint8`."""
         self._lanes.quiesce()
         lists = [self._needed(lane, job) for lane in range(len(job.lists))]
+        announce_job(self._link, lists, dict(enumerate(inputs, FIRST_INPUT)))
         self.last_lists = lists
         if self.on_job:
             self.on_job(lists)

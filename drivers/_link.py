@@ -38,5 +38,9 @@ class Link(ABC):
     def wait(self, clocks: int) -> None:
         """Return when no lane is busy, or once they have all had `clocks` clocks to finish."""
 
+    def seconds_to_move(self, size: int) -> float:
+        """How long `size` bytes take to reach device memory or come back, if it is worth saying."""
+        return 0.0
+
     @abstractmethod
     def close(self) -> None: ...

@@ -48,7 +48,7 @@ class Lane {
       const uint8_t* command = queue_[index_ % kCommandsPerFetch];
       clock.decode();
       if (const uint32_t fault = check(command)) return finish(fault);
-      time(command, clock);
+      clock.run(command);
       if (clock.horizon() > waited_) return true;
       clock_ = clock;
       if (const uint32_t fault = perform(command)) return finish(fault);
@@ -106,13 +106,6 @@ class Lane {
       default: return Fault::BAD_OPCODE;
     }
     return is_valid ? Fault::NONE : Fault::BAD_FIELD;
-  }
-
-  static void time(const uint8_t* command, Clock& clock) {
-    const Transfer transfer = Transfer::decode(command);
-    if (transfer.opcode == Opcode::RANGE) clock.range();
-    else if (transfer.opcode == Opcode::EXEC) clock.exec(Exec::decode(command));
-    else clock.transfer(transfer);
   }
 
   uint32_t perform(const uint8_t* command) {

@@ -30,7 +30,8 @@ class Assembler:
     def add_pass(self, writes: Iterable[tuple[Place, Value | float]]) -> None:
         places, values = zip(*writes, strict=True)
         nodes = tuple(node_of(value)[0] for value in values)
-        self._graphs.append(graph := Graph(f"{self._name} pass {len(self._graphs)}", nodes))
+        name = f"{self._name} pass {len(self._graphs)}"
+        self._graphs.append(graph := Graph(name, nodes, origin=name))
         self._places |= zip(graph.output_names, places, strict=True)
 
     def program(self, features: tuple[str, ...]) -> Program:

@@ -10,6 +10,10 @@ class MappingError(ValueError):
     """A kernel that the lane cannot run. The message names the cause and the kernel's line."""
 
 
+class MixedTypes(MappingError):
+    """An integer met a float."""
+
+
 @dataclass(frozen=True)
 class Array:
     """Data in the LMM. A stream has `width` elements a trip; a scalar has a `width` of 0."""
@@ -85,6 +89,7 @@ Node = Constant | Read | Converted | Compute | Lookup | Upstream | Carry | Last
 class Graph:
     name: str
     outputs: tuple[Node, ...]
+    origin: str
 
     @property
     def output_names(self) -> list[str]:
@@ -125,6 +130,33 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
     return list(order)
 
 
+def operands_first(roots: Iterable[Node]) -> list[Node]:
+    """The same nodes, depth first, with a carry's update as one more operand."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack += [(node, True), *((operand, False) for operand in reversed(operands(node)))]
+    return order
+
+
+def varies(root: Node) -> bool:
+    """Whether it can differ from one of a row's trips to the next."""
+    seen, stack = set(), [root]
+    while stack:
+        if _is_source(node := stack.pop()):
+            return True
+        if node not in seen and not isinstance(node, Last):
+            seen.add(node)
+            stack += operands(node)
+    return False
+
+
 def phases(nodes: list[Node], floors: dict[Node, int]) -> dict[Node, int]:
     """The earliest phase in which each node can be found, but none before its floor.
 
@@ -141,7 +173,7 @@ def phases(nodes: list[Node], floors: dict[Node, int]) -> dict[Node, int]:
             phase = max([found[node], *needs])
             if isinstance(node, Last):
                 phase += phase % 2
-            elif _varies(node) or any(need % 2 for need in needs):
+            elif _is_source(node) or any(need % 2 for need in needs):
                 phase |= 1
             if phase > most and isinstance(node, Carry):
                 raise MappingError(f"the recurrence at {node.origin} needs its own last value")
@@ -154,5 +186,6 @@ def pass_of(phase: int) -> int:
     return max(phase - 1, 0) // 2
 
 
-def _varies(node: Node) -> bool:
+def _is_source(node: Node) -> bool:
+    """Whether it brings a new value in each trip."""
     return isinstance(node, Carry) or (isinstance(node, Read) and node.array.width > 0)

@@ -1,9 +1,8 @@
 """The kernel language. A kernel describes one row; running it on `Value`s records its graph."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 
@@ -42,9 +41,27 @@ class Value:
         return self._op(Op.FSUB if self._is_float else Op.SUB, a=other, c=self)
 
     def __mul__(self, other: "Value | float") -> "Value":
-        if self._is_float and not isinstance(other, Value) and other == 1:
+        if not self._is_float:  # The PE has no 32-bit multiplier, so this shifts and adds.
+            if not isinstance(other, int | np.integer):
+                raise MappingError(
+                    f"integers multiply only by constants that are integers, at {_origin()};"
+                    " convert with to_float()"
+                )
+            size = abs(int(other))
+            terms = [self << bit if bit else self for bit in range(32) if size >> bit & 1]
+            product = sum(terms[1:], terms[0]) if terms else _value(0)
+            return -product if other < 0 else product
+        if isinstance(other, int | float | np.number) and other == 1:
             return self
-        return self._as(float)._op(Op.FMUL, a=self, b=other)
+        return self._op(Op.FMUL, a=self, b=other)
+
+    def __pow__(self, power: int) -> "Value":
+        if not isinstance(power, int | np.integer) or power < 1:
+            raise MappingError(f"a power must be 1, 2, 3..., at {_origin()}; use exp and log")
+        if power == 1:
+            return self
+        root = self ** (power // 2)
+        return root * root * self if power % 2 else root * root
 
     def __rsub__(self, other: float) -> "Value":
         return self._like(other) - self
@@ -56,7 +73,7 @@ class Value:
         return self * -1.0 if self._is_float else 0 - self
 
     def __truediv__(self, other: "Value | float") -> "Value":
-        return self * (1 / other)
+        return self._as(float) * (1 / other)
 
     def __rtruediv__(self, other: float) -> "Value":
         from ._elementary import reciprocal  # It is written in this language.
@@ -65,9 +82,6 @@ class Value:
 
     def __abs__(self) -> "Value":
         return (self.bits() & 0x7FFFFFFF).as_float() if self._is_float else maximum(self, -self)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
 
     def __and__(self, other: "Value | int") -> "Value":
         return self._as(int)._op(Op.AND, a=self, b=other)
@@ -84,11 +98,20 @@ class Value:
     def __rshift__(self, other: "Value | int") -> "Value":
         return self._as(int)._op(Op.SAR, a=self, b=other)
 
+    def __rlshift__(self, other: int) -> "Value":
+        return self._like(other) << self
+
+    def __rrshift__(self, other: int) -> "Value":
+        return self._like(other) >> self
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+
     def __lt__(self, other: "Value | float") -> "Value":
         return self._op(Op.FLESS if self._is_float else Op.LESS, a=self, b=other).bits()
 
     def __gt__(self, other: "Value | float") -> "Value":
-        return self._like(other) < self
+        # Not `other < self`, which Python would reflect back here for a subclass.
+        return self._like(other).__lt__(self)
 
     def __le__(self, other: "Value | float") -> "Value":
         return 1 - (self > other)
@@ -96,8 +119,11 @@ class Value:
     def __ge__(self, other: "Value | float") -> "Value":
         return 1 - (self < other)
 
-    def __eq__(self, other: object) -> NoReturn:
-        raise MappingError(f"a kernel has no test of equality, at {_origin()}; use < and >")
+    def __ne__(self, other: "Value | float") -> "Value":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return (self < other) + (self > other)
+
+    def __eq__(self, other: "Value | float") -> "Value":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return 1 - (self != other)
 
     def __bool__(self) -> bool:
         raise MappingError(f"a kernel cannot branch on a value, at {_origin()}; use `where`")
@@ -133,15 +159,16 @@ class Value:
 
     def _as(self, kind: type) -> "Value":
         if self._is_float != (kind is float):
-            raise MappingError(f"this needs a value of type {kind.__name__}, at {_origin()}")
+            mistake = "an integer where a float" if kind is float else "a float where an integer"
+            raise graph.MixedTypes(
+                f"{mistake} is needed, at {_origin()}; convert one with to_float() or to_int()"
+            )
         return self
 
     def _like(self, other: "Value | float") -> "Value":
-        if isinstance(other, Value):
-            return other._as(float if self._is_float else int)
-        return _value(float(other) if self._is_float else other)._as(
-            float if self._is_float else int
-        )
+        if self._is_float and isinstance(other, int | np.integer):
+            other = float(other)
+        return _value(other)._as(float if self._is_float else int)
 
 
 class Recurrence(Value):
@@ -149,26 +176,45 @@ class Recurrence(Value):
 
     def __init__(self, initial: Value | float) -> None:
         initial = _value(initial)
-        self._carry = graph.Carry(initial._node, _origin())
-        super().__init__(self._carry, is_float=initial._is_float)
+        is_late = graph.varies(initial._node)  # The prologue cannot find it.
+        self._carry = graph.Carry(graph.ZERO if is_late else initial._node, _origin())
+        value = Value(self._carry, is_float=initial._is_float)
+        if is_late:
+            is_first = Recurrence(1)
+            is_first.update(0)
+            value = where(is_first, initial, value)
+        super().__init__(value._node, is_float=value._is_float)
 
-    def update(self, value: Value) -> Value:
+    def update(self, value: Value | float) -> Value:
+        """Give it `value` in the next trip, and return `value`."""
         if self._carry.update is not None:
             raise MappingError(f"a recurrence is updated twice, at {_origin()}")
-        self._carry.update = self._like(value)._node
+        value = self._like(value)
+        self._carry.update = value._node
         return value
 
 
 class Table:
     """Values that every row may index with an integer. An index outside it gives any value."""
 
-    def __init__(self, array: graph.Array, *, is_float: bool) -> None:
+    def __init__(self, array: graph.Array, size: int, *, is_float: bool) -> None:
         self._array = array
+        self._size = size
         self._is_float = is_float
 
-    def __getitem__(self, index: Value) -> Value:
-        node = graph.Lookup(self._array, _value(index)._as(int)._node, _origin())
-        return Value(node, is_float=self._is_float)
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Value]:
+        return (self[index] for index in range(self._size))
+
+    def __getitem__(self, index: Value | int) -> Value:
+        if not isinstance(index, int | np.integer):
+            node = graph.Lookup(self._array, _value(index)._as(int)._node, _origin())
+            return Value(node, is_float=self._is_float)
+        if not -self._size <= index < self._size:
+            raise MappingError(f"{self._array.name} has no entry {index}, at {_origin()}")
+        return read(self._array, int(index) % self._size, is_float=self._is_float)
 
 
 def last(value: Value) -> Value:
@@ -185,24 +231,25 @@ def total(terms: Value | Iterable[Value]) -> Value:
 
 def largest(value: Value) -> Value:
     """The maximum of `value` over the row."""
-    running = Recurrence(-np.inf)
+    running = Recurrence(-np.inf if value._is_float else -(2**31))
     return last(running.update(maximum(value, running)))
 
 
-def maximum(a: Value, b: Value | float) -> Value:
+def maximum(a: Value | float, b: Value | float) -> Value:
+    a, b = _alike(a, b)
     return a._op(Op.FMAX, a=a, c=b) if a._is_float else where(a < b, b, a)
 
 
-def minimum(a: Value, b: Value | float) -> Value:
+def minimum(a: Value | float, b: Value | float) -> Value:
+    a, b = _alike(a, b)
     return a._op(Op.FMIN, a=a, c=b) if a._is_float else where(a < b, a, b)
 
 
 def where(condition: Value, if_true: Value | float, if_false: Value | float) -> Value:
-    typed = next((each for each in (if_true, if_false) if isinstance(each, Value)), None)
-    typed = _value(if_true + if_false) if typed is None else typed
-    b, c = typed._like(if_true)._node, typed._like(if_false)._node
-    node = Compute(Op.SELECT, _origin(), condition._as(int)._node, b, c)
-    return Value(node, is_float=typed._is_float)
+    """`if_true` where the integer `condition` is not zero, and `if_false` elsewhere."""
+    b, c = _alike(if_true, if_false)
+    node = Compute(Op.SELECT, _origin(), _value(condition)._as(int)._node, b._node, c._node)
+    return Value(node, is_float=b._is_float)
 
 
 def dot(a: Iterable[Value], b: Iterable[Value]) -> Value:
@@ -246,6 +293,12 @@ def _with_addend(term: Value, addend: Value, *, negated: bool = False) -> Value 
     return None
 
 
+def _alike(a: Value | float, b: Value | float) -> tuple[Value, Value]:
+    """Both as values of one type, which a number takes from the other."""
+    typed = min((a, b), key=lambda x: (not isinstance(x, Value), isinstance(x, int | np.integer)))
+    return _value(typed)._like(a), _value(typed)._like(b)
+
+
 def _value(value: Value | float) -> Value:
     if isinstance(value, Value):
         return value
@@ -253,6 +306,11 @@ def _value(value: Value | float) -> Value:
         if not -(2**31) <= value < 2**32:
             raise MappingError(f"{value} does not fit 32 bits, at {_origin()}")
         return Value(graph.Constant(int(value) % 2**32), is_float=False)
+    if not isinstance(value, float | np.floating):
+        raise MappingError(
+            f"a kernel computes on values and numbers, not on a {type(value).__name__},"
+            f" at {_origin()}; pass an array as a Stream, Scalar or Table"
+        )
     return Value(graph.Constant(int(np.float32(value).view(np.uint32))), is_float=True)
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import product
 
 from ...rtl import _isa
 from ...rtl._isa import Format, Op, Source, Swizzle
@@ -11,7 +12,7 @@ from ._graph import Array, Constant, Graph, Node, pass_of
 from ._instructions import NOTHING, Argument, Instruction, Part, Pinned, Variable, Word
 
 _COMMUTING = {Op.FMA, Op.FNMA, Op.FMUL, Op.DOT, Op.AND, Op.OR, Op.XOR}
-_MOST_PINNED = 2  # Each takes a register from every pass.
+MOST_PINNED = 2  # Each takes a register from every pass.
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,14 @@ def lower(
     *,
     shared: Collection[str] = (),
     resumable: bool = False,
+    most_pinned: int = MOST_PINNED,
 ) -> Lowered:
     """`pinned` has the registers of constants, by their bits, and may gain more.
 
     Both halves of the PE read the same element of the `shared` arrays, two to a word. A
     `resumable` pass can take a row in several EXECs, so it leaves the `clear` flag alone.
     """
-    return _Lowering(kernel, phases, pinned, shared, resumable).result
+    return _Lowering(kernel, phases, pinned, shared, resumable, most_pinned).result
 
 
 class _Lowering:
@@ -45,11 +47,14 @@ class _Lowering:
         pinned: dict[int, int],
         shared: Collection[str],
         resumable: bool,
+        most_pinned: int,
     ) -> None:
         nodes = list(phases)
-        self._name = kernel.name
+        self._origin = kernel.origin
+        self._numbers = {node: number for number, node in enumerate(nodes)}
         self._phases = phases
         self._pinned = pinned
+        self._most_pinned = most_pinned
         self._shared = shared
         self._resumable = resumable
         self._passes: dict[int, list[Instruction]] = defaultdict(list)
@@ -59,16 +64,17 @@ class _Lowering:
 
         for node in nodes:
             self._define(node)
-        for node in nodes:
-            if isinstance(node, graph.Carry):
-                self._close(node)
+        carries = [node for node in nodes if isinstance(node, graph.Carry)]
+        for carry in carries:
+            self._close(carry)
         outputs = []
         for name, node in zip(kernel.output_names, kernel.outputs, strict=True):
             outputs.append(Array(name, self._phases[node] % 2))
             self._store(node, outputs[-1])
-        for node in nodes:
-            if isinstance(node, graph.Carry):
-                self._start(node)
+        # Fetching a first value may add a reader of another recurrence.
+        initials = [self._argument(carry.initial, phases[carry]) for carry in carries]
+        for carry, initial in zip(carries, initials, strict=True):
+            self._start(carry, initial)
         passes = dict(sorted(self._passes.items()))
         if list(passes) == [0] and all(each.part == Part.PROLOGUE for each in passes[0]):
             for each in passes[0]:
@@ -112,7 +118,7 @@ class _Lowering:
             case graph.Converted():
                 source = self._argument(node.source, phase)
                 if source.format != Format.RAW:
-                    source = Argument(self._move(source, phase, self._name))
+                    source = Argument(self._move(source, phase, self._origin))
                 return replace(source, format=node.format)
             case graph.Last() if self._phases[node.source] % 2 == 0:
                 return self._argument(node.source, phase)
@@ -121,7 +127,7 @@ class _Lowering:
         if pass_of(home_phase) == pass_of(phase):
             return Argument(self._homes[node])
         if node not in self._spills:
-            self._spills[node] = Array(f"temporary {len(self._spills)}", home_phase % 2)
+            self._spills[node] = Array(f"temporary {self._numbers[node]}", home_phase % 2)
             self._store(node, self._spills[node])
         return Argument(Word(self._spills[node]))
 
@@ -131,7 +137,7 @@ class _Lowering:
         argument = self._argument(node, phase)
         if argument.is_plain and isinstance(argument.source, Instruction):
             return argument.source
-        return self._move(argument, phase, self._name)
+        return self._move(argument, phase, self._origin)
 
     def _store(self, node: Node, array: Array) -> None:
         writer = self._instruction(node)
@@ -154,28 +160,28 @@ class _Lowering:
             update = self._move(argument, phase, carry.origin)
         update.variable = self._variable(carry)
 
-    def _start(self, carry: graph.Carry) -> None:
+    def _start(self, carry: graph.Carry, initial: Argument) -> None:
         """Order the readers of the old value before the update, and give it its first value."""
         phase, variable = self._phases[carry], self._variable(carry)
         instructions = self._passes[pass_of(phase)]
         update = next(each for each in instructions if each.variable is variable)
         readers = [each for each in instructions if any(u is variable for u, _ in each.uses)]
-        if not set(readers) <= _ancestors(update):
-            copy = self._move(Argument(variable), phase, carry.origin)
-            for reader in readers:
-                for name in ("a", "b", "c", "index"):
-                    if getattr(reader, name).source is variable:
-                        setattr(reader, name, replace(getattr(reader, name), source=copy))
-            update.after.append((copy, 1))
-            readers = [copy]
+        late = [each for each in readers if each is not update and update in _ancestors(each)]
+        readers = [each for each in readers if each not in late]
+        if late:  # They need the new value as well.
+            readers.append(copy := self._move(Argument(variable), phase, carry.origin))
+            for reader, name in product(late, ("a", "b", "c", "index")):
+                if getattr(reader, name).source is variable:
+                    setattr(reader, name, replace(getattr(reader, name), source=copy))
+        update.after += ((reader, 1) for reader in readers if reader is not update)
         ages = {age for reader in readers for use, age in reader.uses if use is variable}
         can_clear = ages <= {_isa.ADDEND_LATENCY} and not self._resumable
         variable.cleared = can_clear and carry.initial == graph.ZERO
         if not variable.cleared:
-            start = self._move(self._argument(carry.initial, phase), phase, carry.origin)
-            start.part, start.variable = Part.PROLOGUE, variable
-            for needed, _ in start.needs:
-                needed.part = Part.PROLOGUE
+            start = self._move(initial, phase, carry.origin)
+            start.variable = variable
+            for each in _ancestors(start):
+                each.part = Part.PROLOGUE
 
     def _variable(self, carry: graph.Carry) -> Variable:
         variable = self._homes[carry]
@@ -210,7 +216,7 @@ class _Lowering:
 
     def _pin(self, argument: Argument, constant: Constant) -> Argument | None:
         if constant.bits not in self._pinned:
-            if len(self._pinned) == _MOST_PINNED:
+            if len(self._pinned) == self._most_pinned:
                 return None
             self._pinned[constant.bits] = _isa.REGISTERS - 1 - len(self._pinned)
         return replace(argument, source=Pinned(self._pinned[constant.bits]))

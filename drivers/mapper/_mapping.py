@@ -1,24 +1,17 @@
-"""Maps a kernel: lowers it, and finds each pass's shortest schedule that fits the registers."""
+"""Maps a kernel to passes, cutting any that needs more steps or registers than a column has."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 from ...rtl import _isa
-from ._allocation import Holder, allocate
-from ._graph import Array, Compute, Graph, MappingError, Node, in_order, pass_of, phases
-from ._instructions import Instruction, Part
-from ._lowering import Lowered, lower
-from ._schedule import Schedule
+from . import _graph as graph
+from ._fitting import Pass, best_fit, fits_easily
+from ._graph import Array, Graph, MappingError, Node, in_order, operands_first, pass_of, phases
+from ._instructions import Instruction
+from ._lowering import MOST_PINNED, Lowered, lower
 
-_WINDOWS = (24, 8, 4, 2, 1)
-_RESERVATIONS = ((), (1,), (0, 1))  # A pass's last stores take port B from its first steps.
-
-
-@dataclass(frozen=True, eq=False)
-class Pass:
-    schedule: Schedule
-    registers: dict[Holder, int]
+_MOVABLE = (graph.Compute, graph.Lookup, graph.Upstream, graph.Carry)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,43 +33,75 @@ def map_kernels(
         lower(each, phases(in_order(each.outputs), {}), pinned, shared=shared) for each in kernels
     ]
     passes = [instructions for each in lowered for instructions in each.passes.values()]
-    return _mapping(lowered, [_best(each, pinned, features) for each in passes], pinned)
+    for instructions in passes:
+        _check_features(instructions, features)
+    return _mapping(lowered, [best_fit(each, pinned) for each in passes], pinned)
 
 
 def map_in_passes(kernel: Graph, *, features: tuple[str, ...]) -> Mapping:
-    """Resumable passes that each fit a column's steps, cutting any that would not."""
-    nodes, floors = in_order(kernel.outputs), {}
-    while True:
-        pinned: dict[int, int] = {}
-        found = phases(nodes, floors)
-        lowered = lower(kernel, found, pinned, resumable=True)
-        passes = []
-        for index, instructions in lowered.passes.items():
-            mapped = len(instructions) <= _isa.STEPS and _best(instructions, pinned, features)
-            if not mapped or len(mapped.schedule.steps) > _isa.STEPS:
-                floors |= _cut(nodes, floors, index, instructions[len(instructions) // 2].origin)
-                break
-            passes.append(mapped)
-        else:
-            return _mapping([lowered], passes, pinned)
+    """Resumable passes that each fit a column. Only a recurrence's own loop cannot be cut."""
+    try:
+        return _Cutter(kernel, MOST_PINNED).mapping(features)
+    except MappingError:
+        return _Cutter(kernel, 0).mapping(features)  # Slower, but it has every register.
+
+
+class _Cutter:
+    """Fills each pass in turn, and puts the ops that do not fit off until the next."""
+
+    def __init__(self, kernel: Graph, most_pinned: int) -> None:
+        self._kernel = kernel
+        self._most_pinned = most_pinned
+        self._nodes = in_order(kernel.outputs)
+        self._phases = phases(self._nodes, {})
+        self._pinned: dict[int, int] = {}
+
+    def mapping(self, features: tuple[str, ...]) -> Mapping:
+        lowered = self._lower(self._phases)
+        for instructions in lowered.passes.values():
+            _check_features(instructions, features)
+        passes, index = [], -1
+        while later := [each for each in lowered.passes if each > index]:
+            index = later[0]
+            try:
+                passes.append(best_fit(lowered.passes[index], self._pinned))
+            except MappingError:
+                self._phases = self._cut(index)
+                lowered = self._lower(self._phases)
+                passes.append(best_fit(lowered.passes[index], self._pinned))
+        return _mapping([lowered], passes, self._pinned)
+
+    def _lower(self, found: dict[Node, int]) -> Lowered:
+        return lower(
+            self._kernel, found, self._pinned, resumable=True, most_pinned=self._most_pinned
+        )
+
+    def _cut(self, index: int) -> dict[Node, int]:
+        """Phases that leave pass `index` as many ops as fit, or else the fewest that can stay."""
+        now = self._phases
+        ops = [node for node in operands_first(self._kernel.outputs) if isinstance(node, _MOVABLE)]
+        ops = sorted((node for node in ops if pass_of(now[node]) == index), key=now.__getitem__)
+
+        def keeping(count: int) -> dict[Node, int]:
+            # What needs an op that moves follows it, so a recurrence's loop stays whole.
+            later = {node: 2 * index + 4 - now[node] % 2 for node in ops[count:]}
+            return phases(self._nodes, now | later)
+
+        def keeps_some(count: int) -> bool:
+            found = keeping(count)
+            return any(pass_of(found[node]) == index for node in ops)
+
+        def overflows(count: int) -> bool:
+            return not fits_easily(self._lower(keeping(count)).passes[index], self._pinned)
+
+        fewest = bisect_left(range(len(ops)), True, key=keeps_some)
+        return keeping(fewest + bisect_left(range(fewest + 1, len(ops)), True, key=overflows))
 
 
 def _mapping(lowered: Sequence[Lowered], passes: list[Pass], pinned: dict[int, int]) -> Mapping:
     outputs = [array for each in lowered for array in each.outputs]
     temporaries = [array for each in lowered for array in each.temporaries]
     return Mapping(passes, outputs, temporaries, pinned)
-
-
-def _cut(nodes: list[Node], floors: dict[Node, int], index: int, origin: str) -> dict[Node, int]:
-    """Floors that put some of pass `index`'s ops, but not all, off until a later one."""
-    found = phases(nodes, floors)
-    ops = [node for node in nodes if isinstance(node, Compute) and pass_of(found[node]) == index]
-    for first in range(min(len(ops) // 2, _isa.STEPS // 2), len(ops)):
-        later: dict[Node, int] = {node: 2 * index + 4 - found[node] % 2 for node in ops[first:]}
-        moved = phases(nodes, floors | later)
-        if any(pass_of(moved[node]) == index for node in ops):
-            return later
-    raise MappingError(f"out of steps at {origin}: a recurrence must fit a column's {_isa.STEPS}")
 
 
 def _check_features(instructions: Sequence[Instruction], features: tuple[str, ...]) -> None:
@@ -86,46 +111,3 @@ def _check_features(instructions: Sequence[Instruction], features: tuple[str, ..
                 raise MappingError(
                     f"{each.op.name} at {each.origin} needs a lane with the feature {feature!r}"
                 )
-
-
-def _best(
-    instructions: Sequence[Instruction], pinned: dict[int, int], features: tuple[str, ...]
-) -> Pass:
-    _check_features(instructions, features)
-    available = _isa.REGISTERS - len(pinned)
-    perfect = sum(each.part == Part.BODY for each in instructions), len(instructions)
-    best, errors = None, []
-    for order, window, reserved in product(_orders(instructions), _WINDOWS, _RESERVATIONS):
-        schedule = Schedule(order, window=window, reserved=reserved)
-        try:
-            if best is None or schedule.cost < best.schedule.cost:
-                best = Pass(schedule, allocate(schedule, available))
-        except MappingError as error:
-            errors.append(error)
-        if best and best.schedule.cost == perfect:
-            break
-    if best is None:
-        raise errors[-1]
-    return best
-
-
-def _orders(instructions: Sequence[Instruction]) -> list[list[Instruction]]:
-    """The critical path first; and the formula's order. Both keep each after those it needs."""
-    needs = {
-        each: [need for need, _ in each.needs if need.part == each.part] for each in instructions
-    }
-    formula: dict[Instruction, None] = {}
-
-    def visit(instruction: Instruction) -> None:
-        for need in needs[instruction]:
-            if need not in formula:
-                visit(need)
-        formula[instruction] = None
-
-    for each in instructions:
-        visit(each)
-    depths = dict.fromkeys(instructions, 0)
-    for each in reversed(formula):
-        for need, age in each.needs:
-            depths[need] = min(depths[need], depths[each] - age)
-    return [sorted(formula, key=depths.__getitem__), list(formula)]

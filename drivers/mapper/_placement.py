@@ -11,9 +11,10 @@ from ...rtl._isa import COLUMNS, Access, Opcode, Source
 from .._commands import Bounds, Move
 from .._encoding import as_bytes, pack
 from ._allocation import holder
+from ._fitting import Pass
 from ._graph import Constant, MappingError
 from ._instructions import Argument, Part, Pinned, Variable, Word
-from ._mapping import Mapping, Pass
+from ._mapping import Mapping
 from ._schedule import Issue
 
 
@@ -37,6 +38,8 @@ class Place(NamedTuple):
 class Program:
     image: np.ndarray  # uint8: the steps, then the registers if any is pinned.
     bounds: list[Bounds]  # Of each pass.
+    mapping: Mapping
+    places: Dict[str, Place]
 
     def setup(self, buffer: int, units: int) -> list[Move]:
         """The commands that give the program to the first `units` units."""
@@ -70,7 +73,7 @@ def place(mapping: Mapping, places: Dict[str, Place]) -> Program:
         for bits, register in mapping.pinned.items():
             registers[:, register] = bits
         image = np.concatenate([image, registers.view(np.uint8).ravel()])
-    return Program(image, bounds)
+    return Program(image, bounds, mapping, places)
 
 
 def _step(issue: Issue, mapped: Pass, places: Dict[str, Place], column: int) -> dict[str, Any]:

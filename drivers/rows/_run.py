@@ -19,15 +19,12 @@ def run(executor: Executor, kernel: Kernel, given: tuple[Any, ...], named: dict[
     values = {}
     for name, (kind, value) in arrays.items():
         value = _as_32_bits(name, kind, value)
-        values[Argument(name, kind, value.dtype == np.float32)] = value
+        size = len(value) if kind is Table else 0
+        values[Argument(name, kind, value.dtype == np.float32, size)] = value
     shape = _shape(values)
     rows, length = math.prod(shape[:-1]), shape[-1]
 
-    def compiled_with(common: dict[str, int]) -> Compiled:
-        return compile_kernel(kernel, tuple(values), constants, (*common.items(),), executor.config)
-
-    common = {a.name: len(value) for a, value in values.items() if a.kind is Table}
-    compiled = compiled_with(common)
+    compiled = compile_kernel(kernel, tuple(values), constants, executor.config)
     threads = THREADS * executor.config.units * executor.config.lanes
     is_flat = (
         compiled.is_elementwise
@@ -38,9 +35,11 @@ def run(executor: Executor, kernel: Kernel, given: tuple[Any, ...], named: dict[
     if is_flat:  # Rows mean nothing to such a kernel, so cut them to keep every unit busy.
         length = -(-rows * length // threads)
         rows = -(-math.prod(shape) // max(length, 1))
-    else:
-        shared = [a for a, v in values.items() if a.kind is Stream and v.size == v.shape[-1]]
-        compiled = compiled_with(common | {argument.name: 0 for argument in shared if rows > 1})
+    elif rows > 1:
+        shared = tuple(
+            a.name for a, v in values.items() if a.kind is Stream and v.size == v.shape[-1]
+        )
+        compiled = compile_kernel(kernel, tuple(values), constants, executor.config, shared)
 
     def laid_out(argument: Argument, value: np.ndarray) -> np.ndarray:
         value = value.view(np.uint32)
@@ -103,13 +102,13 @@ def _run_rows(
 
 def _units(compiled: Compiled, shape: tuple[int, ...], rows: int) -> int:
     config = compiled.config
-    if not compiled.uses_line:
+    if not compiled.line_origin:
         return min(config.units, -(-rows // (THREADS * config.lanes)))
     units = shape[-2] if len(shape) > 1 else 1
     if units > config.units:
         raise MappingError(
-            f"out of units: `upstream` in {compiled.traced.graph.name} lays {units} rows along"
-            f" the line, which has {config.units}"
+            f"out of units at {compiled.line_origin}: `upstream` lays {units} rows along a line"
+            f" of {config.units}; use more units, or fewer rows on the last axis but one"
         )
     return units
 

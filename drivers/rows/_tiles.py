@@ -68,7 +68,7 @@ def segment_job(segment: Segment, tiles: Tiles, tables: tuple[int, ...], config:
 
     def move(opcode: Opcode, buffer: int, start: int, array: Array, tile: int, chunk: int) -> Move:
         chunks, trips = tiles.shape(array)
-        words, offset = trips * COLUMNS, segment.places[array.name].offset
+        words, offset = trips * COLUMNS, segment.program.places[array.name].offset
         start += (tile * chunks + chunk % chunks) * tiles.units * words
         return Move(opcode, buffer, start, words * tiles.units, offset, words)
 
@@ -76,7 +76,7 @@ def segment_job(segment: Segment, tiles: Tiles, tables: tuple[int, ...], config:
         for buffer, (array, table) in enumerate(
             zip(segment.loads, tables, strict=True), FIRST_INPUT
         ):
-            at = segment.places[array.name]
+            at = segment.program.places[array.name]
             if at.by_column:
                 yield move(Opcode.LOAD, buffer, 0, array, tile, chunk)
             else:

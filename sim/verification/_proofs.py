@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 
@@ -27,35 +26,31 @@ properties.il
 """
 
 
-class Proof(NamedTuple):
-    properties: Callable[[], _properties.Properties]
-    bound: int | None = None  # Clocks from reset. With none, the proof is by induction.
-
-
-_INDUCTION_CLOCKS = 5
+_INDUCTION_CLOCKS = 4
 _COVER_CLOCKS = 24
-PROOFS = {
-    "register_port": Proof(_properties.register_port),
-    "burst_addresses": Proof(_properties.burst_addresses),
-    "write_range": Proof(_properties.write_range),
-    "write_data": Proof(_properties.write_data, bound=16),
-    "drain_fifo": Proof(_properties.drain_fifo, bound=24),
-    "command_fifo": Proof(_properties.command_fifo),
-}
+
+Proof = Callable[[], _properties.Properties]
+PROOFS: tuple[Proof, ...] = (
+    _properties.register_port,
+    _properties.burst_addresses,
+    _properties.burst_ranges,
+    _properties.write_data,
+    _properties.command_fifo,
+)
 
 
 def prove(proof: Proof, folder: Path) -> str:
-    """Why the proof fails, or empty if it holds. Counterexamples stay in `folder`."""
-    return _run(proof, "bmc" if proof.bound else "prove", proof.bound or _INDUCTION_CLOCKS, folder)
+    """Why the induction fails, or empty if it holds. Counterexamples stay in `folder`."""
+    return _run(proof, "prove", _INDUCTION_CLOCKS, folder)
 
 
 def cover(proof: Proof, folder: Path) -> str:
     """Why some cover is not reached from reset, or empty if all are."""
-    return _run(proof, "cover", proof.bound or _COVER_CLOCKS, folder)
+    return _run(proof, "cover", _COVER_CLOCKS, folder)
 
 
 def _run(proof: Proof, mode: str, depth: int, folder: Path) -> str:
-    module, inputs = proof.properties()
+    module, inputs = proof()
     (folder / "properties.il").write_text(rtlil.convert(module, ports=inputs))
     (folder / f"{mode}.sby").write_text(_TASK.format(mode=mode, depth=depth))
     helpers = {"yosys": "yosys", "smtbmc": "yosys-smtbmc", "witness": "yosys-witness"}
@@ -68,7 +63,7 @@ def _run(proof: Proof, mode: str, depth: int, folder: Path) -> str:
         env=os.environ | {"PATH": os.pathsep.join([str(tool("z3").parent), *os.get_exec_path()])},
         cwd=folder,
         timeout=TIMEOUT,
-        what=f"proving {proof.properties.__name__}",
+        what=f"proving {proof.__name__}",
     )
     return (
         "" if "DONE (PASS" in output else "\n".join(re.findall(r"summary: (.*)", output)) or output

@@ -11,18 +11,21 @@ from typing import Any, NamedTuple
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.hdl import Assert, Assume, Cover, Fragment
 from amaranth.lib import wiring
+from amaranth.utils import exact_log2
 
 from ...rtl._axi import DECERR
+from ...rtl._bursts import WINDOW_BYTES
 from ...rtl._dma import Dma
 from ...rtl._hdl import delayed
 from ...rtl._isa import Opcode
+from ...rtl._line import Action
 from ...rtl._ports import ports
 from ...rtl._registers import Registers
 from ...rtl._sequencer import Sequencer
 from ...rtl._top import _Decoder
 
 _UNITS = 4
-_SHORT_WORDS = 8  # More than a bounded proof has the clocks to write.
+_WINDOW_BEATS = WINDOW_BYTES // 8
 _TRANSFERS = (Opcode.CONF, Opcode.REGV, Opcode.LOAD, Opcode.DRAIN)
 
 
@@ -72,55 +75,64 @@ def burst_addresses() -> Properties:
     return Properties(m, inputs)
 
 
-def write_range() -> Properties:
-    """Only DRAIN writes. Its bursts follow on from its address, and hold at most its words."""
+def burst_ranges() -> Properties:
+    """Only DRAIN writes. Bursts follow on from a command's address, and hold at most its words.
+
+    Each ends where a window or the command does.
+    """
     m, dma, inside, inputs = _dma()
     axi, transfer = dma.axi, dma.transfer
-    address, left = Signal.like(transfer.address), Signal.like(transfer.words)
-    with m.If(dma.start):
-        m.d.sync += [address.eq(transfer.address), left.eq(transfer.words)]
-    with m.Elif(_moves(axi, "aw")):
-        m.d.sync += [address.eq(address + 8 * (axi.awlen + 1)), left.eq(left - axi.awlen - 1)]
-    with m.If(axi.awvalid):
+    beats = Mux(axi.awvalid, axi.awlen, axi.arlen) + 1
+    address, left = _progress(m, dma, Mux(_moves(axi, "aw") | _moves(axi, "ar"), beats, 0))
+    to_window = _WINDOW_BEATS - _position(address)
+    with m.If(axi.awvalid | axi.arvalid):
         m.d.comb += [
-            Assert(dma.busy & (transfer.opcode == Opcode.DRAIN)),
-            Assert((axi.awaddr == address) & (axi.awlen < left)),
+            Assert(dma.busy & (axi.awvalid == (transfer.opcode == Opcode.DRAIN))),
+            Assert(Mux(axi.awvalid, axi.awaddr, axi.araddr) == address),
+            Assert(beats == Mux(left < to_window, left, to_window)),
             Assert(_signal(inside.find_subfragment("bursts"), "unrequested") + 1 == left),
-            Cover((address != transfer.address) & (axi.awlen + 1 == left)),
+            Cover(axi.awvalid & (address != transfer.address) & (beats == left)),
         ]
     return Properties(m, inputs)
 
 
 def write_data() -> Properties:
-    """W holds until it is taken, WLAST ends each burst, and a DRAIN sends no extra beat."""
-    m, dma, _, inputs = _dma()
-    axi, transfer = dma.axi, dma.transfer
-    requested = _count(m, dma.start, Mux(_moves(axi, "aw"), axi.awlen + 1, 0))
-    written = _count(m, dma.start, _moves(axi, "w"))
-    m.d.comb += [Assume(transfer.words < _SHORT_WORDS), Assert(_holds(m, axi, "w"))]
-    with m.If(axi.wvalid):
-        m.d.comb += Assert(
-            dma.busy & (transfer.opcode == Opcode.DRAIN) & (written < transfer.words)
-        )
+    """W holds until it is taken, has no extra beat, and marks the last of each of those bursts.
 
-    # AW and W run ahead of each other, so both say whether one beat, any one, ends a burst.
-    inputs.append(choice := Signal(range(_SHORT_WORDS)))
-    watched = Signal.like(choice)
+    No beat comes off the line while the DMA's FIFO is full.
+    """
+    m, dma, inside, inputs = _dma()
+    axi, bursts, fifo = dma.axi, inside.find_subfragment("bursts"), _fifo(inside, "drained")
+    address, left = _progress(m, dma, _moves(axi, "w") | _moves(axi, "r"))
+    position = _position(address)
+    draining = Signal()
     with m.If(dma.start):
-        m.d.sync += watched.eq(choice)
-    aw_ends = _count(m, dma.start, _moves(axi, "aw") & (requested + axi.awlen == watched))
-    w_ends = _count(m, dma.start, _moves(axi, "w") & axi.wlast & (written == watched))
-    with m.If((requested > watched) & (written > watched)):
-        m.d.comb += Assert(aw_ends == w_ends)
-        m.d.comb += Cover((aw_ends == 1) & (written > watched + 1) & ~dma.busy)
-    return Properties(m, inputs)
+        m.d.sync += draining.eq(dma.transfer.opcode == Opcode.DRAIN)
+    line = [dma.head_beat]
+    for unit in range(_UNITS):
+        line.append(delayed(m, line[-1], f"beat{unit}"))
+    m.d.comb += [
+        dma.tail_beat.eq(line[-1]),
+        # AXI allows only the beats that AR has asked for, and `burst_ranges` limits those.
+        Assume(~axi.rvalid | (~draining & (left != 0))),
+        Assert(_holds(m, axi, "w")),
+        Assert(~axi.wvalid | (draining & (left != 0))),
+        Assert(~axi.wvalid | (axi.wlast == ((position == _WINDOW_BEATS - 1) | (left == 1)))),
+        Assert(fifo.w_rdy | ~fifo.w_en),
+        Cover(~fifo.w_rdy),
+        Cover(delayed(m, _waits(axi, "w"), "held_back") & axi.wlast & (left > 1)),
+    ]
 
-
-def drain_fifo() -> Properties:
-    """No beat comes off the line while the DMA's FIFO is full."""
-    m, _, inside, inputs = _dma()
-    fifo = _fifo(inside, "drained")
-    m.d.comb += [Assert(fifo.w_rdy | ~fifo.w_en), Cover(~fifo.w_rdy)]
+    # What the induction needs to know.
+    in_flight, unasked, action = (_signal(inside, n) for n in ("in_flight", "unasked", "action"))
+    on_the_line = sum(beat.action == Action.READ for beat in line) + fifo.w_en
+    m.d.comb += [
+        Assert((_signal(bursts, "unmoved") == left) & (_signal(bursts, "position") == position)),
+        Assert((action == Action.READ) == draining),
+        Assert(_signal(inside.find_subfragment("drained"), "inner_level") < fifo.depth),
+        Assert((in_flight == on_the_line + fifo.level) & (in_flight <= fifo.depth)),
+        Assert(unasked + in_flight == Mux(draining, left, 0)),
+    ]
     return Properties(m, inputs)
 
 
@@ -134,7 +146,8 @@ def command_fifo() -> Properties:
     busy, fetched = sequencer.dma_busy, sequencer.fetched
 
     # The DMA is busy only from a start, and gives a fetch no more than it asks for.
-    beats = _count(m, start, fetched.valid)
+    beats = Signal(8)
+    m.d.sync += beats.eq(Mux(start, 0, beats + fetched.valid))
     is_fetching = busy & ~transfer.opcode.matches(*_TRANSFERS)
     m.d.comb += [
         Assume(~busy | delayed(m, start | busy, "was_busy")),
@@ -163,30 +176,27 @@ def command_fifo() -> Properties:
 
 
 def _dma() -> tuple[Any, Any, Any, list[Value]]:
-    """A module with the DMA, a line and a lawful subordinate; the DMA; its insides; the inputs."""
+    """A module in which the DMA is used properly; the DMA; its insides; and the free inputs."""
     m: Any = Module()
     dma: Any = Dma(units=_UNITS, bus_bits=64)
     m.submodules.dma = inside = Fragment.get(dma, None)
-    axi, beat = dma.axi, dma.head_beat
-    for unit in range(_UNITS):
-        beat = delayed(m, beat, f"beat{unit}")
-    m.d.comb += dma.tail_beat.eq(beat)
+    m.d.comb += Assume(_uses_dma_properly(m, dma.start, dma.busy, dma.transfer))
+    free = [dma.start, Value.cast(dma.transfer), Value.cast(dma.tail_beat), dma.tail_data]
+    return m, dma, inside, [*_inputs(dma.axi), *free]
 
-    def total(gain: Value) -> Value:
-        return _count(m, dma.start, gain)
 
-    beats_asked = total(Mux(_moves(axi, "ar"), axi.arlen + 1, 0))
-    answered = total(_moves(axi, "b"))
-    has_burst = (answered < total(_moves(axi, "aw"))) & (
-        answered < total(_moves(axi, "w") & axi.wlast)
-    )
-    m.d.comb += [
-        Assume(_uses_dma_properly(m, dma.start, dma.busy, dma.transfer)),
-        Assume(~axi.rvalid | (total(_moves(axi, "r")) < beats_asked)),
-        Assume(~axi.bvalid | has_burst),
-    ]
-    free = [dma.start, Value.cast(dma.transfer), dma.tail_data]
-    return m, dma, inside, [*_inputs(axi), *free]
+def _progress(m: Module, dma: Any, beats: Value) -> tuple[Value, Value]:
+    """The address and the words that are left of the DMA's command, as `beats` go each clock."""
+    address, left = Signal.like(dma.transfer.address), Signal.like(dma.transfer.words)
+    with m.If(dma.start):
+        m.d.sync += [address.eq(dma.transfer.address), left.eq(dma.transfer.words)]
+    with m.Else():
+        m.d.sync += [address.eq(address + (beats << 3)), left.eq(left - beats)]
+    return address, left
+
+
+def _position(address: Value) -> Value:
+    return address[3 : exact_log2(WINDOW_BYTES)]
 
 
 def _uses_dma_properly(m: Module, start: Value, busy: Value, transfer: Any) -> Value:
@@ -208,13 +218,6 @@ def _signal(inside: Any, name: str) -> Value:
     """A register that is not a port."""
     [signal] = (each for each in inside.statements["sync"]._lhs_signals() if each.name == name)
     return signal
-
-
-def _count(m: Module, restart: Value, gain: Value) -> Value:
-    """Wide enough for 32 clocks of the longest bursts, which is as far as any proof counts."""
-    count = Signal(14)
-    m.d.sync += count.eq(Mux(restart, 0, count + gain))
-    return count
 
 
 def _inputs(interface: Any) -> list[Value]:

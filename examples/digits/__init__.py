@@ -1,0 +1,1 @@
+"""A connected-digit recogniser, written with cgla's public API alone."""

@@ -1,0 +1,89 @@
+"""What `Device.run` takes and returns."""
+
+import numpy as np
+import pytest
+from cgla.drivers.kernels import Scalar, Stream, Table, kernel, total, where
+from lanes import on_both
+
+
+@kernel
+def scaled(x: Stream, scale: Scalar, offset=0):
+    return x * scale + offset
+
+
+@kernel
+def row_sum(x: Stream):
+    return total(x)
+
+
+def test_lists_views_and_other_precisions_become_32_bits(model):
+    x = np.arange(24.0).reshape(4, 6)[::-1, ::2].astype(">f2")
+    found = model.run(scaled, x, scale=[1.0, 2.0, 3.0, 4.0], offset=np.float64(0.5))
+    assert found.dtype == np.float32
+    assert np.array_equal(found, x * [[1], [2], [3], [4]] + 0.5)
+    assert model.run(row_sum, [True, False, True]).tolist() == 2
+
+
+def test_a_kernel_of_scalars_and_any_number_of_arrays(tiny_pair):
+    @kernel
+    def add_all(first: Scalar, /, *rest: Scalar, times):
+        return sum(rest, first) * times
+
+    found = on_both(tiny_pair, lambda device: device.run(add_all, [1, 2], 10, [[0], [5]], times=2))
+    assert found.tolist() == [[22, 24], [32, 34]]
+
+
+def test_equal_constants_of_different_types_are_traced_apart(model):
+    @kernel
+    def flag(x: Stream, value):
+        return where(x, value, 0)
+
+    assert [model.run(flag, [1], value).dtype for value in (1, 1.0)] == [np.int32, np.float32]
+
+
+def test_a_row_longer_than_one_exec_counts(tiny_pair):
+    @kernel
+    def count(x: Stream):
+        return total(x * 0 + 1)
+
+    assert tiny_pair[0].run(count, np.zeros(131_070, int)) == 131_070
+
+
+def test_empty_arrays_give_empty_results(model):
+    assert model.run(scaled, np.zeros((0, 5)), 1.0).shape == (0, 5)
+    assert model.run(scaled, np.zeros((5, 0)), 1.0).shape == (5, 0)
+    assert model.run(row_sum, np.zeros((0, 5))).shape == (0,)
+
+
+@kernel
+def entry(index: Stream, table: Table):
+    return table[index]
+
+
+@kernel
+def forgets_to_return(x: Stream):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((print, [1.0]), "decorate its function with @kernel"),
+        ((scaled, [1.0]), "missing a required argument: 'scale'"),
+        ((scaled, np.ones((2, 3)), np.ones(3)), "do not broadcast"),
+        ((scaled, [1.0], 1.0, np.ones(3)), "offset is not a constant"),
+        ((scaled, [1j], 1.0), "floats or integers"),
+        ((row_sum, [2**40]), "do not fit 32 bits"),
+        ((row_sum, np.zeros((2, 0))), "length 0"),
+        ((entry, [0], np.ones((2, 2))), "a row of values"),
+        ((forgets_to_return, [0]), "must return a value"),
+    ],
+)
+def test_bad_arguments(model, arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        model.run(*arguments)
+
+
+def test_a_kernel_needs_an_array():
+    with pytest.raises(ValueError, match="annotated Stream or Scalar"):
+        kernel(lambda x: x)
