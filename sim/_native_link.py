@@ -35,7 +35,7 @@ def simulated_config(options: Mapping[str, Any], port: str | None) -> Config:
 
 def source(name: str) -> str:
     """The text of one of this package's C++ files."""
-    return Path(__file__).with_name(name).read_text()
+    return (Path(__file__).parent / name).read_text()
 
 
 class NativeLink(Link):

@@ -1,9 +1,11 @@
 // One Verilated lane, with its clock, its register port and its memory.
 #include <cstring>
 #include <deque>
+#include <memory>
 
 #include "Vlane.h"
 #include "isa.h"
+#include "line.h"
 
 // An AXI4 subordinate that moves a beat a clock each way, after a fixed latency.
 class Memory {
@@ -71,14 +73,17 @@ class Memory {
 class Lane {
  public:
   Lane(uint8_t* memory, uint64_t size) : lane_(single_threaded(context_)), memory_(memory, size) {
-    lane_.rst = 1;
-    tick();
-    lane_.rst = 0;
+    reset();
     lane_.s_axil_bready = lane_.s_axil_rready = 1;
     lane_.s_axil_wstrb = 0xF;
   }
 
   ~Lane() { lane_.final(); }
+
+  void attach(Line* line) {
+    line_.reset(line);
+    reset();
+  }
 
   uint64_t read(uint32_t address) {
     lane_.s_axil_araddr = address;
@@ -123,12 +128,25 @@ class Lane {
     return &context;
   }
 
+  void reset() {
+    lane_.rst = 1;
+    tick();
+    lane_.rst = 0;
+  }
+
   void tick() {
     lane_.clk = 0;
     lane_.eval();
     memory_.sample(lane_);
+#ifdef SEPARATE_LINE
+    auto down = lane_.line_down;
+    if (line_) line_->clock(lane_.rst, lane_.line_up.data(), down.data());
+#endif
     lane_.clk = 1;
     lane_.eval();
+#ifdef SEPARATE_LINE
+    lane_.line_down = down;
+#endif
     memory_.drive(lane_);
     ++clocks_;
   }
@@ -136,7 +154,11 @@ class Lane {
   VerilatedContext context_;
   Vlane lane_;
   Memory memory_;
+  std::unique_ptr<Line> line_;
   uint64_t clocks_ = 0;
 };
 
 #include "lane.h"
+
+// Gives the units to a lane that was built without them. The lane then owns `line`.
+EXPORT void lane_attach(Lane* lane, Line* line) { lane->attach(line); }

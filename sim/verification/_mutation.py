@@ -16,7 +16,7 @@ from ...rtl._verilog import TOP_MODULE
 from .._bench_runner import run_bench
 from .._cocotb_simulators import compile_design
 from .._model import ModelLink
-from .._verilator import RtlLink, build_lane
+from .._verilator import VerilatorLink, build_lane
 from ..benches._settings import Settings
 from ._arithmetic import check_cases, fma_batches, op_batches
 from ._bad_programs import bad_programs
@@ -38,7 +38,7 @@ class Campaign:
     def __init__(self, mutants: Mutants, trace: Path) -> None:
         library = build_lane(mutants.verilog, MUTATED_LANE)
 
-        class MutantLink(RtlLink):
+        class MutantLink(VerilatorLink):
             @staticmethod
             def _build(config: Config) -> Path:
                 return library

@@ -13,7 +13,8 @@ from ...fpga._toolchain import Toolchain
 Bits = tuple[int | str, ...]  # Yosys's numbers for nets, or "0", "1" and "x". The lowest is first.
 _SCRIPT = (
     "read_verilog design.v; hierarchy -top {module}; proc -norom; flatten; opt -nosdff; wreduce;"
-    " opt -nosdff; memory_collect; opt_clean -purge; write_json netlist.json"
+    " opt -nosdff; memory_collect; memory_map t:$mem_v2 r:SIZE<=4 %i; opt -nosdff;"
+    " opt_clean -purge; write_json netlist.json"
 )
 
 

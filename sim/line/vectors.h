@@ -1,0 +1,115 @@
+// What the code generated from the unit's netlist computes with. Each element is one unit.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+
+#if defined(__AVX512F__)
+constexpr int kWidth = 16;
+#elif defined(__AVX2__)
+constexpr int kWidth = 8;
+#else
+constexpr int kWidth = 4;
+#endif
+
+typedef uint32_t V __attribute__((vector_size(4 * kWidth)));
+typedef int32_t S __attribute__((vector_size(4 * kWidth)));
+typedef uint64_t Pairs __attribute__((vector_size(4 * kWidth)));
+
+INLINE V all(uint32_t value) { return V{} + value; }
+INLINE V bit(V limb, int position) { return V(S(limb << (31 - position)) >> 31); }
+INLINE V carry(V a, V b, V sum) { return ((a & b) | ((a | b) & ~sum)) >> 31; }
+
+INLINE V pick(V mask, V chosen, V otherwise) {
+#if defined(__AVX512F__)
+  return V(_mm512_ternarylogic_epi32(__m512i(mask), __m512i(chosen), __m512i(otherwise), 0xCA));
+#else
+  return (mask & chosen) | (~mask & otherwise);
+#endif
+}
+
+INLINE V high_product(V a, V b) {
+  constexpr uint64_t kLow = 0xFFFFFFFF;
+  const Pairs even = (Pairs(a) & kLow) * (Pairs(b) & kLow), odd = (Pairs(a) >> 32) * (Pairs(b) >> 32);
+  return V(even >> 32 | (odd & ~kLow));
+}
+
+// A bit for each unit whose mask is set.
+INLINE unsigned units_of(V mask) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(__m256(mask));
+#else
+  return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
+#endif
+}
+
+INLINE bool any(V mask) { return units_of(mask); }
+
+template <int kFirst, int kStride, size_t... kUnits>
+INLINE V shuffled(V a, V b, std::index_sequence<kUnits...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (kFirst + kStride * kUnits)...);
+#else
+  return __builtin_shuffle(a, b, V{(kFirst + kStride * kUnits)...});
+#endif
+}
+
+// Every `kStride`th element of `a` followed by `b`.
+template <int kFirst, int kStride>
+INLINE V every(V a, V b) {
+  return shuffled<kFirst, kStride>(a, b, std::make_index_sequence<kWidth>());
+}
+
+template <int kLimbs, int kDepth>
+class Memory {
+  static constexpr int kRow = kLimbs == 1 ? 1 : 2 << (31 - __builtin_clz((kLimbs - 1) | 1));
+
+ public:
+  // Gathers each unit's row, then sorts the limbs apart by halving.
+  INLINE std::array<V, kRow> read(V address) const {
+    std::array<V, kRow> limbs;
+    const V at = address * kWidth;
+#pragma GCC unroll 16
+    for (int unit = 0; unit < kWidth; ++unit)
+      memcpy(reinterpret_cast<Row*>(&limbs) + unit, &rows_[at[unit] + unit], sizeof(Row));
+#pragma GCC unroll 8
+    for (int size = 1; size < kRow; size *= 2) {
+      const std::array<V, kRow> mixed = limbs;
+#pragma GCC unroll 16
+      for (int n = 0; n < kRow / 2; ++n) {
+        limbs[n] = every<0, 2>(mixed[2 * n], mixed[2 * n + 1]);
+        limbs[n + kRow / 2] = every<1, 2>(mixed[2 * n], mixed[2 * n + 1]);
+      }
+    }
+    return limbs;
+  }
+
+  // Writes the limbs from `kFirst` on, apart from their `kKept` bits.
+  template <int kFirst, uint32_t... kKept>
+  INLINE void write(V enable, V address, const V (&limbs)[sizeof...(kKept)]) {
+    for (unsigned units = units_of(enable); units; units &= units - 1) {
+      const int unit = __builtin_ctz(units);
+      uint32_t* row = rows_[address[unit] * kWidth + unit] + kFirst;
+      int n = 0;
+      ((row[n] = (row[n] & kKept) | limbs[n][unit], ++n), ...);
+    }
+  }
+
+  void fill(int address, int limb, uint32_t value) {
+    for (int unit = 0; unit < kWidth; ++unit) rows_[address * kWidth + unit][limb] = value;
+  }
+
+ private:
+  using Row = uint32_t[kRow];
+  alignas(64) Row rows_[kDepth * kWidth];
+};
