@@ -4,11 +4,9 @@ cocotb's own runner has no time-out, no way to pick a program off PATH, and no c
 """
 
 import os
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 import cocotb_tools.config
@@ -16,9 +14,9 @@ import find_libpython
 
 from ..drivers import _cache, _programs
 from ..drivers._errors import CglaError
+from ._verilated import BUILD_TIMEOUT, verilated
 
 SIMULATORS = ("icarus", "verilator")
-BUILD_TIMEOUT = 3600  # Seconds.
 WAVES_FILE = "dump.fst"
 _EXECUTABLE = "simulation"
 
@@ -68,7 +66,16 @@ def _icarus(verilog: str, top: str, waves: bool) -> Simulation:
     )
     # Under -g2012, which cocotb would pass, Amaranth's combinational outputs start at X.
     flags = ["-g2005", "-s", top, *(["-s", "dump"] if waves else []), "-o", _EXECUTABLE]
-    executable = _built(iverilog, top, flags, {"design.v": verilog, "dump.v": dump})
+    sources = {"design.v": verilog, "dump.v": dump}
+
+    def build(folder: Path) -> None:
+        for name, text in sources.items():
+            (folder / name).write_text(text)
+        argv, what = [iverilog.path, *flags, *sources], f"compiling {top} with Icarus"
+        _programs.run(argv, env=iverilog.env, cwd=folder, timeout=BUILD_TIMEOUT, what=what)
+
+    key = _cache.content_key(str(iverilog.path), iverilog.version, *flags, *sources.values())
+    executable = _cache.cached("benches", f"{top}-{key}", build) / _EXECUTABLE
     vpi = cocotb_tools.config.lib_entry("vpi", "icarus")
     argv = [iverilog.path.with_name("vvp"), "-n", "-m", vpi, executable, "-fst"]
     return Simulation(argv, {"COCOTB_TOPLEVEL": top})
@@ -77,10 +84,9 @@ def _icarus(verilog: str, top: str, waves: bool) -> Simulation:
 def _verilator(verilog: str, top: str, waves: bool, coverage: bool) -> Simulation:
     libraries = cocotb_tools.config.libs_dir
     flags = [
-        *("--cc", "--exe", "--build", "-j", "0", "--vpi", "--prefix", "Vtop", "--top-module", top),
-        *("-Wno-lint", "-Wno-style", "--no-assert", "-o", f"../{_EXECUTABLE}"),
+        "--vpi",
         # Python takes most of a bench's time, so a quick build is worth more than a quick design.
-        *("-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0"),
+        *("-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0"),
         *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
         *(_fst_flags() if waves else []),
         *(["--coverage-line"] if coverage else []),
@@ -91,7 +97,7 @@ def _verilator(verilog: str, top: str, waves: bool, coverage: bool) -> Simulatio
         "design.v": verilog,
         "main.cpp": main.read_text(),
     }
-    executable = _built(_programs.find("verilator"), top, flags, sources)
+    executable = verilated(sources, flags, top=top, prefix="Vtop", what=f"{top} for cocotb")
     settings = {"COCOTB_TOPLEVEL": top, "COCOTB_TRUST_INERTIAL_WRITES": "1"}
     return Simulation([executable, *(["--trace"] if waves else [])], settings)
 
@@ -108,25 +114,3 @@ def _fst_flags() -> list[str]:
     prefix = _cache.cached("programs", "fst", install)
     linking = f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"
     return ["--trace-fst", "-CFLAGS", f"-I{prefix}/include", "-LDFLAGS", linking]
-
-
-def _built(
-    program: _programs.Program, top: str, flags: Sequence[str], sources: Mapping[str, str]
-) -> Path:
-    def build(folder: Path) -> None:
-        what = f"{top} for cocotb with {program.path.name}"
-        print(f"Compiling {what}", file=sys.stderr)
-        for name, text in sources.items():
-            (folder / name).write_text(text)
-        _programs.run(
-            [program.path, *flags, *sources],
-            env=program.env,
-            cwd=folder,
-            timeout=BUILD_TIMEOUT,
-            what=f"compiling {what}",
-        )
-        shutil.rmtree(folder / "obj_dir", ignore_errors=True)
-
-    tools = str(program.path), program.version, version("cocotb")
-    key = _cache.content_key(*tools, *flags, *sources.values())
-    return _cache.cached("benches", f"{top}-{key}", build) / _EXECUTABLE

@@ -1,4 +1,4 @@
-"""The `rtl` link: the exported Verilog, with Verilator for the lane's head and `line` for its units."""
+"""The links that run the exported Verilog under a C++ clock loop: `rtl` and `verilator`."""
 
 import ctypes
 from importlib.metadata import version
@@ -20,7 +20,7 @@ _UNITS = "units.h"
 
 
 class VerilatorLink(NativeLink):
-    """All of the lane under Verilator: many times slower, but it takes any Verilog."""
+    """All of the lane under Verilator: several times slower, but it takes any Verilog."""
 
     _SLICE_UNIT_CLOCKS = 1 << 19
 
@@ -30,6 +30,8 @@ class VerilatorLink(NativeLink):
 
 
 class RtlLink(NativeLink):
+    """The lane's head under Verilator, and its units' netlist in the `line` package's vectors."""
+
     _SLICE_UNIT_CLOCKS = 1 << 21
 
     def __init__(self, config: Config, *, memory_bytes: int = MEMORY_BYTES) -> None:

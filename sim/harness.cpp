@@ -73,6 +73,7 @@ class Memory {
 class Lane {
  public:
   Lane(uint8_t* memory, uint64_t size) : lane_(single_threaded(context_)), memory_(memory, size) {
+    lane_.eval();
     reset();
     lane_.s_axil_bready = lane_.s_axil_rready = 1;
     lane_.s_axil_wstrb = 0xF;
@@ -135,17 +136,18 @@ class Lane {
   }
 
   void tick() {
+#ifdef SEPARATE_LINE
+    // AXI allows no path from an input to an output within a clock, so the outputs are settled.
+    memory_.sample(lane_);
+    lane_.clk ^= 1;
+    lane_.eval();
+    if (line_) line_->clock(lane_.rst, lane_.line_up.data(), lane_.line_down.data());
+#else
     lane_.clk = 0;
     lane_.eval();
     memory_.sample(lane_);
-#ifdef SEPARATE_LINE
-    auto down = lane_.line_down;
-    if (line_) line_->clock(lane_.rst, lane_.line_up.data(), down.data());
-#endif
     lane_.clk = 1;
     lane_.eval();
-#ifdef SEPARATE_LINE
-    lane_.line_down = down;
 #endif
     memory_.drive(lane_);
     ++clocks_;

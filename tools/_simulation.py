@@ -29,7 +29,7 @@ from ._options import DEFAULT_MODEL
 
 MOST_SCALE = 1000
 _TRACE_FLAGS = ("-ac", "256")  # Five seconds of audio context, which the demo clip fits.
-_SIMULATED_LINKS = ("model", "rtl")
+_SIMULATED_LINKS = ("model", "rtl", "verilator")
 
 
 def whisper_trace() -> Path:

@@ -88,7 +88,9 @@ class Limbs:
         if start != at:
             field = f"({field} {'>>' if start > at else '<<'} {abs(start - at)})"
         is_clean = not isinstance(driver, Cell) or driver.type in _CLEAN
-        is_top = LIMB - count in (start, at) or (is_clean and position + count == len(driver.output))
+        is_top = LIMB - count in (start, at) or (
+            is_clean and position + count == len(driver.output)
+        )
         if not (is_top and 0 in (start, at)):
             field = f"({field} & {2**count - 1 << at:#x}u)"
         return field, count
@@ -133,7 +135,9 @@ class Limbs:
         less = ZERO
         for n, (x, y) in enumerate(zip(a, b, strict=True), 1):
             kind = "S" if cell.signed and n == len(a) else "V"
-            less = choice(f"V({x} == {y})" if n > 1 else ZERO, less, f"V({kind}({x}) < {kind}({y}))")
+            less = choice(
+                f"V({x} == {y})" if n > 1 else ZERO, less, f"V({kind}({x}) < {kind}({y}))"
+            )
         return less
 
     def _arithmetic(self, cell: Cell) -> list[str]:
@@ -151,7 +155,9 @@ class Limbs:
                 return self._sum(first, [f"~{limb}" for limb in last], carry="all(1)")
             case "mul":
                 return reduce(self._sum, self._partial_products(first, last), [ZERO] * len(last))
-        raise CglaError(f"the rtl link cannot run the unit's {cell.type} cell; use --backend cocotb")
+        raise CglaError(
+            f"the rtl link cannot run the unit's {cell.type} cell; use --backend verilator"
+        )
 
     def _sum(self, a: list[str], b: list[str], carry: str = ZERO) -> list[str]:
         total = []

@@ -75,7 +75,9 @@ class Netlist:
         self._ones = {
             bit
             for net in module["netnames"].values()
-            for bit, level in zip(net["bits"], net["attributes"].get("init", "")[::-1], strict=False)
+            for bit, level in zip(
+                net["bits"], net["attributes"].get("init", "")[::-1], strict=False
+            )
             if level == "1"
         }
         for number, cell in enumerate(module["cells"].values()):
@@ -114,12 +116,16 @@ class Netlist:
             output = pins.pop("Y")
             self.cells.append(Cell(f"c{number}", type, pins, output, signed))
         elif type != "scopeinfo":
-            raise CglaError(f"the rtl link cannot run the unit's {type} cell; keep to one clock edge")
+            raise CglaError(
+                f"the rtl link cannot run the unit's {type} cell; use --backend verilator"
+            )
 
     def _is_plain(self, pins: dict[str, Bits], parameters: dict[str, int]) -> bool:
         is_clocked = parameters["WR_CLK_POLARITY"] == 2 ** parameters["WR_PORTS"] - 1
         odd = ("RD_CLK_ENABLE", "OFFSET", "RD_WIDE_CONTINUATION", "WR_WIDE_CONTINUATION")
-        return is_clocked and {*pins["WR_CLK"]} <= {*self._clock} and not any(map(parameters.get, odd))
+        return (
+            is_clocked and {*pins["WR_CLK"]} <= {*self._clock} and not any(map(parameters.get, odd))
+        )
 
     def _add_memory(self, name: str, pins: dict[str, Bits], parameters: dict[str, int]) -> None:
         width, address_bits = parameters["WIDTH"], parameters["ABITS"]

@@ -26,7 +26,8 @@ def unit_verilog(design: str) -> str:
 def head_verilog(design: str) -> str:
     """The lane with two more ports in place of its units: `line_up` and `line_down`.
 
-    They hold the line's signals in order of name, each padded to whole limbs.
+    They hold the line's signals in order of name, each padded to whole limbs. `line_up` has what
+    the first unit saw at the last edge. Either edge of `clk` is a clock, which halves the calls.
     """
     (lane,) = _LANE.findall(design)
     units = [dict(_CONNECTION.findall(text)) for text in _INSTANCE.findall(lane)]
@@ -37,14 +38,14 @@ def head_verilog(design: str) -> str:
 
     wiring, at = [], 0
     for name, width in sorted(widths.items()):
-        padded = -(-width // LIMB) * LIMB
-        wiring.append(f"assign line_up[{at} +: {padded}] = {{{units[0][f'up_{name}']}}};")
+        padded, up = -(-width // LIMB) * LIMB, units[0][f"up_{name}"]
+        wiring.append(f"always @(posedge clk) line_up[{at} +: {padded}] <= {{{up}}};")
         wiring.append(f"assign {units[-1][f'down_{name}']} = line_down[{at} +: {width}];")
         at += padded
-    ports = f"output [{at - 1}:0] line_up; input [{at - 1}:0] line_down;"
+    ports = f"output reg [{at - 1}:0] line_up; input [{at - 1}:0] line_down;"
     head = head.replace("(", "(line_up, line_down, ", 1).removesuffix("endmodule")
     head = "\n".join([head, ports, *wiring, "endmodule"])
-    return _UNIT_MODULES.sub("", design).replace(lane, head)
+    return _UNIT_MODULES.sub("", design).replace(lane, head).replace("posedge clk", "edge clk")
 
 
 def _position(unit: dict[str, str]) -> int:
@@ -60,12 +61,16 @@ def _check_chain(units: list[dict[str, str]], signals: list[str], head: str) -> 
     used = set(_NAME.findall(_ASSIGNMENT.sub(lambda line: line[0] * (uses[line[1]] != 1), logic)))
     for position, unit in enumerate(units):
         source = units[position - 1] if position else None
-        inputs = {f"up_{s}": source[f"down_{s}"] if source else unit.get(f"up_{s}") for s in signals}
+        inputs = {
+            f"up_{s}": source[f"down_{s}"] if source else unit.get(f"up_{s}") for s in signals
+        }
         expected = {"clk": "clk", "rst": "rst", "index": unit.get("index"), **inputs}
         actual = {port: wire for port, wire in unit.items() if not port.startswith("down_")}
-        is_tapped = source and not all(wire.isidentifier() and wire not in used for wire in map(str, inputs.values()))
+        is_tapped = source and not all(
+            wire.isidentifier() and wire not in used for wire in map(str, inputs.values())
+        )
         if actual != expected or _position(unit) != position or is_tapped:
             raise CglaError(
                 f"the rtl link needs each unit wired to the next alone, and unit {position} is not;"
-                " use --backend cocotb"
+                " use --backend verilator"
             )

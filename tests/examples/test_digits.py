@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cgla.drivers import open_device
+from lanes import SMALL, on_both
+
 from examples.digits import _decoding, _evaluation, _features, _model
 from examples.digits._audio import read_audio
 from examples.digits._corpus import read_corpus
-from lanes import SMALL, on_both
 
 ROOT = Path(__file__).parents[2]
 

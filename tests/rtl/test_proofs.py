@@ -1,6 +1,5 @@
 import pytest
 from amaranth.lib import fifo
-
 from cgla.rtl import _bursts
 from cgla.sim.verification import _properties
 from cgla.sim.verification._proofs import PROOFS, cover, prove

@@ -7,6 +7,7 @@ from ...drivers.ggml._profile import Costs, Profile, Row
 _CLOCK_SOURCES = {
     "model": "predicted by the model",
     "rtl": "measured on RTL",
+    "verilator": "measured on RTL",
     "cocotb": "measured on RTL",
 }
 _TRANSFERS = ("conf", "regv", "load", "drain")
