@@ -7,7 +7,7 @@ from ..rtl import Config
 from ._isa_header import isa_header
 from ._native_link import NativeLink, source
 
-_SOURCES = ("model.cpp", "model_units.h", "model_ops.h", "model_clock.h", "lane.h")
+_SOURCES = ("model.cpp", "model_units.h", "model_ops.h", "model_clock.h", "simd.h", "lane.h")
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden")
 
 

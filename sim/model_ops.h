@@ -1,20 +1,14 @@
-// The PE's ops and conversions, on one half of sixteen units at once.
+// The PE's ops and conversions, on one half of a vector's worth of units at once.
 #pragma once
 
 #include <cstdint>
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
-
 #include "isa.h"
+#include "simd.h"
 
-constexpr int kWidth = 16;
 typedef uint32_t Bits __attribute__((vector_size(4 * kWidth), aligned(4), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * kWidth)));
 typedef float Floats __attribute__((vector_size(4 * kWidth)));
-
-#define INLINE inline __attribute__((always_inline))
 
 constexpr uint32_t kSign = 0x80000000, kInfinity = 0x7F800000, kOne = 0x3F800000;
 
@@ -22,11 +16,20 @@ INLINE Bits splat(uint32_t value) { return Bits{} + value; }
 INLINE Floats flushed(Bits x) { return Floats((x & kInfinity) == 0 ? x & kSign : x); }
 INLINE Bits canonical(Floats x) { return x != x ? splat(kNan) : Bits(x); }
 
+// While one exists, the CPU itself takes subnormal operands for zero, if it can.
+struct FlushedOperands {
+#ifdef AVX
+  const unsigned before = _mm_getcsr();
+  FlushedOperands() { _mm_setcsr(before | _MM_DENORMALS_ZERO_ON); }
+  ~FlushedOperands() { _mm_setcsr(before); }
+#endif
+};
+
 INLINE Bits fused(Bits a, Bits b, Bits c) {
-  Floats x = flushed(a), y = flushed(b), z = flushed(c);
-#ifdef __AVX512F__
-  z = _mm512_fmadd_ps(x, y, z);
+#ifdef AVX
+  const Floats z = AVX(fmadd_ps)(Floats(a), Floats(b), Floats(c));
 #else
+  Floats x = flushed(a), y = flushed(b), z = flushed(c);
   for (int n = 0; n < kWidth; ++n) z[n] = __builtin_fmaf(x[n], y[n], z[n]);
 #endif
   return canonical(flushed(Bits(z)));
@@ -36,9 +39,9 @@ INLINE Bits dot(Bits a, Bits b, Bits c) {
   typedef int16_t Shorts __attribute__((vector_size(4 * kWidth)));
   Shorts x = Shorts(a), y = Shorts(b);
   Shorts x_even = x << 8 >> 8, y_even = y << 8 >> 8, x_odd = x >> 8, y_odd = y >> 8;
-#ifdef __AVX512BW__
-  return c + Bits(_mm512_madd_epi16(__m512i(x_even), __m512i(y_even))) +
-         Bits(_mm512_madd_epi16(__m512i(x_odd), __m512i(y_odd)));
+#ifdef AVX
+  return c + Bits(AVX(madd_epi16)(Avx(x_even), Avx(y_even))) +
+         Bits(AVX(madd_epi16)(Avx(x_odd), Avx(y_odd)));
 #else
   Ints even = Ints(x_even * y_even), odd = Ints(x_odd * y_odd);
   return c + Bits((even << 16 >> 16) + (even >> 16) + (odd << 16 >> 16) + (odd >> 16));
@@ -55,10 +58,18 @@ INLINE Bits extreme(Bits a, Bits c, bool largest) {
 }
 
 INLINE Bits from_fp16(Bits x) {
+#if defined(AVX512)
+  return canonical(_mm512_cvtph_ps(_mm512_cvtepi32_epi16(Avx(x))));
+#elif defined(AVX)
+  const Avx low = Avx(x & 0xFFFF);
+  const __m128i packed = _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+  return canonical(_mm256_cvtph_ps(packed));
+#else
   Bits magnitude = x & 0x7FFF, sign = x << 16 & kSign;
   Bits subnormal = Bits(__builtin_convertvector(Ints(magnitude), Floats) * 0x1p-24f);
   Bits finite = magnitude < 0x400 ? subnormal : (magnitude << 13) + (112 << 23);
   return magnitude > 0x7C00 ? splat(kNan) : (magnitude == 0x7C00 ? splat(kInfinity) : finite) | sign;
+#endif
 }
 
 INLINE Bits from_int32(Bits x) { return Bits(__builtin_convertvector(Ints(x), Floats)); }

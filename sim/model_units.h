@@ -58,12 +58,12 @@ class Group {
       for (uint32_t r = 0; r < kRegisters; ++r) column.registers[r] = &column.words[r];
       column.recent = {&column.words[kRegisters]};
       column.older = {&column.words[kRegisters + 1]};
-      column.held = units.held[c];
+      column.held = &units.held[c];
     }
   }
 
   // Returns the ops issued. The order below gives each path the latency that the ISA states.
-  uint32_t run(const Slot& slot) {
+  INLINE uint32_t run(const Slot& slot) {
     static_assert(kAddendLatency == 1 && kOperandLatency == 2 && kIndexLatency == 3);
     static_assert(kStoreDelay == 2);
     const Step& step = steps_[slot.step * kColumns + slot.column];
@@ -75,7 +75,8 @@ class Group {
     if (column.older.store) {
       if (port_a) port_a = &(spare_[0] = *port_a);
     } else if (auto* word = read(step.port_b.access, b_address, *column.registers[step.index], 1)) {
-      column.held = *word;
+      column.held = word;
+      if (word == &spare_[1]) column.keep_held();
     }
     retire(slot.column);
 
@@ -84,7 +85,7 @@ class Group {
       const auto word = [&](uint32_t source) -> const Word& {
         if (source >= Source::REGISTER) return *column.registers[source - Source::REGISTER];
         if (source == Source::PORT_A && port_a) return *port_a;
-        if (source == Source::PORT_B) return column.held;
+        if (source == Source::PORT_B) return *column.held;
         if (source == Source::LINE) return units_.line[slot.column];
         if (source != Source::IMMEDIATE) return zero_;
         immediate_.set(0, kPadded, step.immediate * 0x100000001ull);
@@ -116,7 +117,7 @@ class Group {
     for (uint32_t c = 0; c < kColumns; ++c) {
       for (uint32_t r = 0; r < kRegisters; ++r)
         units_.registers[c][r].copy(*columns_[c].registers[r], first_, count_);
-      units_.held[c].copy(columns_[c].held, first_, count_);
+      units_.held[c].copy(*columns_[c].held, first_, count_);
     }
   }
 
@@ -129,9 +130,12 @@ class Group {
 
   struct Column {
     Word words[kRegisters + 2];
-    Word held;
+    Word kept;
+    const Word* held;  // Where port B read it, until that word is about to change.
     Word* registers[kRegisters];
     Result recent, older;  // From one step ago, and two.
+
+    void keep_held() { held = &(kept = *held); }
   };
 
   struct Halves {
@@ -148,7 +152,11 @@ class Group {
 
   void retire(uint32_t c) {
     Result& result = columns_[c].older;
-    if (result.store) bank_[result.address].copy(*result.word, first_, count_);
+    if (result.store) {
+      for (Column& column : columns_)
+        if (column.held == &bank_[result.address]) column.keep_held();
+      bank_[result.address].copy(*result.word, first_, count_);
+    }
     if (result.send)
       units_.line[c].copy(*result.word, first_, std::min<int>(count_, kUnits - 1 - first_), 1);
     if (result.write) std::swap(result.word, columns_[c].registers[result.target]);
@@ -204,6 +212,7 @@ inline uint64_t execute(Units& units, const Exec& exec, const Range& range) {
     first = next;
   }
 
+  [[maybe_unused]] const FlushedOperands flushing;
   uint64_t ops = 0;
   uint32_t pointers[kPointers];
   for (uint32_t p = 0; p < kPointers; ++p) pointers[p] = range.pointers[p].base;

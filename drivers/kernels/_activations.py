@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_CACHED = 1 << 14  # So many values stay in the CPU's cache from one pass to the next.
+
 
 def padded(rows: np.ndarray, multiple: int, dtype: type) -> np.ndarray:
     """Contiguous `rows` of `dtype`, with zeros up to a `multiple` of their length."""
@@ -25,7 +27,14 @@ def fp32(rows: np.ndarray) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def fp16(rows: np.ndarray) -> np.ndarray:
-    return padded(rows, 4, np.float16).view(np.uint32)
+    rows = padded(rows, 4, rows.dtype.type)
+    if rows.dtype == np.float32:
+        halves = np.empty(rows.shape, np.uint16)
+        for start in range(0, rows.size, _CACHED):
+            part = slice(start, start + _CACHED)
+            halves.ravel()[part] = _fp16_bits(rows.ravel()[part])
+        rows = halves
+    return rows.view(np.uint32)
 
 
 @np.errstate(all="ignore")
@@ -54,6 +63,20 @@ def q8_k(rows: np.ndarray, *, sums: int) -> np.ndarray:
     if sums:
         parts.append(quants.reshape(len(quants), sums, -1).sum(axis=-1, dtype=np.int32))
     return joined(len(rows), *parts)
+
+
+def _fp16_bits(values: np.ndarray) -> np.ndarray:
+    """NumPy's own cast is ten times slower on subnormals, which most attention weights are.
+
+    Adding a power of two whose last bit is FP16's leaves the rounded significand in the low bits.
+    """
+    bits = values.view(np.uint32)
+    magnitudes = np.minimum(np.abs(values), np.float32(2**16))
+    exponents = np.maximum(magnitudes, np.float32(2**-14)).view(np.uint32) & 0x7F80_0000
+    magnitudes += (exponents + (13 << 23)).view(np.float32)
+    halves = (magnitudes.view(np.uint32) & 0xFFF) + (exponents >> 13) - (113 << 10)
+    halves[np.isnan(values)] = 0x7E00
+    return halves | (bits >> 16 & 0x8000)
 
 
 def _q8(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

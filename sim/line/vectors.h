@@ -6,19 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
-
-#define INLINE inline __attribute__((always_inline))
-
-#if defined(__AVX512F__)
-constexpr int kWidth = 16;
-#elif defined(__AVX2__)
-constexpr int kWidth = 8;
-#else
-constexpr int kWidth = 4;
-#endif
+#include "simd.h"
 
 typedef uint32_t V __attribute__((vector_size(4 * kWidth)));
 typedef int32_t S __attribute__((vector_size(4 * kWidth)));
@@ -29,8 +17,8 @@ INLINE V bit(V limb, int position) { return V(S(limb << (31 - position)) >> 31);
 INLINE V carry(V a, V b, V sum) { return ((a & b) | ((a | b) & ~sum)) >> 31; }
 
 INLINE V pick(V mask, V chosen, V otherwise) {
-#if defined(__AVX512F__)
-  return V(_mm512_ternarylogic_epi32(__m512i(mask), __m512i(chosen), __m512i(otherwise), 0xCA));
+#if defined(AVX512)
+  return V(_mm512_ternarylogic_epi32(Avx(mask), Avx(chosen), Avx(otherwise), 0xCA));
 #else
   return (mask & chosen) | (~mask & otherwise);
 #endif
@@ -44,9 +32,9 @@ INLINE V high_product(V a, V b) {
 
 // A bit for each unit whose mask is set.
 INLINE unsigned units_of(V mask) {
-#if defined(__AVX512F__)
-  return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask));
-#elif defined(__AVX2__)
+#if defined(AVX512)
+  return _mm512_test_epi32_mask(Avx(mask), Avx(mask));
+#elif defined(AVX)
   return _mm256_movemask_ps(__m256(mask));
 #else
   return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
