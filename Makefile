@@ -1,14 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DEMO := build/demo
 
-.PHONY: test test-all lint
+.PHONY: test test-all lint demo
 
 test: lint
 	$(BIN)/pytest -m "not slow"
 
 test-all: lint
 	$(BIN)/pytest
+
+demo: $(INSTALLED)
+	mkdir -p $(DEMO)
+	$(BIN)/python -m cgla.tools._speech $(DEMO)/speech.wav
+	$(BIN)/cgla transcribe $(DEMO)/speech.wav --check 4 --profile $(DEMO)/run.json --trace $(DEMO)/run.trace
+	$(BIN)/cgla sim --trace $(DEMO)/run.trace -o $(DEMO)/sim
+	$(BIN)/cgla report $(DEMO)/run.json -o $(DEMO)/report.html
+	$(BIN)/cgla verilog -o $(DEMO)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

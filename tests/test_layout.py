@@ -1,4 +1,5 @@
 import ast
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -23,3 +24,9 @@ def test_a_folder_imports_only_those_above_it(folder):
     assert sources
     for path in sources:
         assert set(folders_imported_by(path)) <= set(allowed), path
+
+
+def test_every_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = (path.parent for top in ORDER for path in (ROOT / top).rglob("__init__.py"))
+    assert set(listed) == {".".join(("cgla", *each.relative_to(ROOT).parts)) for each in folders}

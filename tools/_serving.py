@@ -85,6 +85,7 @@ def summary(profile: Profile, seconds: float, clock_mhz: float) -> str:
         lines += [
             f"Clocks: {cycles:,}, {clock_source(profile.backend)}",
             f"Rate:   {lane / units / cycles:.2f} MACs per unit per clock, over {units} units",
+            f"Use:    the PEs issued an op in {profile.pe_use:.0%} of their clocks",
             f"Time:   {time_estimate(profile, clock_mhz)}",
             *stage_lines(profile, clock_mhz),
         ]

@@ -263,6 +263,14 @@ def upstream(value: Value) -> Value:
     return Value(graph.Upstream(value._node, _origin()), is_float=value._is_float)
 
 
+def operation(name: str, a: Value, b: Value | int = 0, c: Value | int = 0) -> Value:
+    """Any op of the ISA, by its name, on its operands' 32 bits. The result is an integer."""
+    if name not in Op.__members__ or name == Op.NOP.name:
+        raise MappingError(f"the ISA has no op {name!r}, at {_origin()}")
+    nodes = (_value(operand)._node for operand in (a, b, c))
+    return Value(Compute(Op[name], _origin(), *nodes), is_float=False)
+
+
 def by_half(low: Value, high: Value) -> Value:
     """`low` in the PE's low half, and `high` in the other."""
     return low._op(Op.MERGE, a=low, b=high)

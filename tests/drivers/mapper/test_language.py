@@ -13,6 +13,7 @@ from cgla.drivers.kernels import (
     largest,
     last,
     maximum,
+    operation,
     total,
     upstream,
     where,
@@ -102,6 +103,15 @@ def test_an_integer_hash_wraps_as_uint32_does(tiny_pair):
 
     text = np.frombuffer(b"foobar", np.uint8)
     assert on_both(tiny_pair, lambda device: device.run(fnv, text)).view(np.uint32) == 0xBF9CF968
+
+
+def test_an_op_by_its_name(tiny_pair):
+    @kernel
+    def shift(x: Stream):
+        return operation("SHR", x, 28, 100)
+
+    x = np.int32([-1, 1 << 30, 5])
+    assert on_both(tiny_pair, lambda device: device.run(shift, x)).tolist() == [115, 104, 100]
 
 
 def test_conversions_round_as_numpy_does(tiny_pair):

@@ -1,0 +1,133 @@
+"""The docs' tables match the code, and their code and commands run."""
+
+import importlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import typer
+from amaranth.lib import data, enum
+from cgla.fpga._register_formats import as_markdown
+from cgla.rtl import _isa
+from cgla.tools._speech import demo_clip
+from cgla.tools.cli import app
+from processes import CGLA, cgla
+from test_layout import ORDER
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+# These need a board, a cluster, the user's own files or a long time. Other tests cover them.
+NOT_RUN = re.compile(
+    r"--port|--board|flash|--scheduler|^dask|^make|^pip|^git|^cd |cgla bench|examples\.|\./build"
+    r"|--model base|base\.en|icarus|--lanes 1,2,4"
+)
+
+
+def blocks(page, language):
+    """The rest of each block's first line, and its text."""
+    found = re.findall(rf"(?ms)^ *```{language}\b ?(.*?)\n(.*?)^ *```", PAGES[page].read_text())
+    return [(label, textwrap.dedent(text)) for label, text in found]
+
+
+def commands(page):
+    return [line for _, text in blocks(page, "sh") for line in text.splitlines()]
+
+
+def python(code, folder, env=None):
+    subprocess.run([sys.executable, "-c", code], cwd=folder, env=env, check=True, timeout=600)
+
+
+def test_the_register_table_is_the_generated_one():
+    assert PAGES["registers.md"].read_text() == as_markdown()
+
+
+def test_the_isa_tables_match_the_code():
+    text = PAGES["isa.md"].read_text()
+    features = {op: f"`{name}`" for name, ops in _isa.FEATURE_OPS.items() for op in ops}
+    for name, kind in vars(_isa).items():
+        if isinstance(kind, enum.EnumMeta) and kind is not _isa.Fault:
+            table = re.search(rf"\| Code \| `{name}` .*\n.*\n((?:\|.*\n)+)", text)[1]
+            rows = [[cell.strip() for cell in row.split("|")[1:-1]] for row in table.splitlines()]
+            assert [row[:2] for row in rows] == [[str(e.value), f"`{e.name}`"] for e in kind]
+            if kind is _isa.Op:
+                assert [row[3] for row in rows] == [features.get(op, "") for op in kind]
+        elif isinstance(kind, type) and issubclass(kind, data.Struct):
+            fields = ", ".join(f"`{key}` {field.width}" for key, field in kind.as_shape())
+            assert f"| `{name}` | {fields} |" in text
+
+
+@pytest.mark.parametrize(
+    "package", ["rtl", "drivers", "drivers.kernels", "drivers.kernels.library"]
+)
+def test_every_public_name_is_documented(package):
+    text = PAGES["architecture.md"].read_text() + PAGES["kernels.md"].read_text()
+    names = importlib.import_module(f"cgla.{package}").__all__
+    assert [name for name in names if not re.search(rf"`@?{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / (path or page)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_every_command_has_the_flags_that_the_docs_give_it():
+    group = typer.main.get_command(app)
+    lines = [line for page in PAGES for line in commands(page) if line.startswith("cgla ")]
+    assert len(lines) > 20
+    for line in lines:
+        _, name, *arguments = shlex.split(line, comments=True)
+        group.commands[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "kernels.md"])
+def test_the_python_runs(page, tmp_path):
+    assert blocks(page, "python")
+    for _, code in blocks(page, "python"):
+        python(code, tmp_path)
+
+
+def test_the_first_kernel_is_short_and_maps(tmp_path):
+    _, code = blocks("kernels.md", "python")[0]
+    assert len(code.splitlines()) < 20
+    (tmp_path / "cosine.py").write_text(code)
+    assert "cosine.py:8" in cgla("map", "cosine.py:cosine", cwd=tmp_path).stdout
+
+
+@pytest.mark.slow
+def test_following_the_guide_adds_an_op_and_a_board(tmp_path):
+    copy, env = tmp_path / "cgla", os.environ | {"PYTHONPATH": str(tmp_path)}
+    for folder in ORDER:
+        shutil.copytree(ROOT / folder, copy / folder)
+    for path, edit in blocks("extending.md", "diff"):
+        lines = textwrap.indent(edit, " " * (edit[0] not in "+- ")).splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert old in (text := (copy / path).read_text())
+        (copy / path).write_text(text.replace(old, new))
+    (_, kernel), (path, board) = blocks("extending.md", "python")
+    (copy / path).write_text(board)
+    python(kernel, tmp_path, env)
+    assert cgla("sim", "pe", env=env, cwd=tmp_path).returncode == 0
+    assert "ecpix5-85f" in cgla("build", "--list", env=env).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands_run(page, tmp_path):
+    for name in ("jfk.wav", "speech.wav"):
+        shutil.copy(demo_clip(), tmp_path / name)
+    (tmp_path / "text.txt").write_text((ROOT / "tests/tools/perplexity.txt").read_text())
+    script = "\n".join(line for line in commands(page) if not NOT_RUN.search(line))
+    env = os.environ | {"PATH": os.pathsep.join([str(CGLA.parent), *os.get_exec_path()])}
+    subprocess.run(["bash", "-exc", script], cwd=tmp_path, env=env, check=True, timeout=3000)

@@ -1,0 +1,51 @@
+import json
+
+import pytest
+from cgla.drivers import open_device
+from cgla.tools.benchmark._matmuls import Matmul, _bus_share, _encoder_run, _rate
+from processes import cgla, failure
+
+
+def test_the_encoder_has_all_of_tinys_shapes():
+    calls = _encoder_run("q8_0")
+    macs = {each: count * each.batch * each.m * each.n * each.k for each, count in calls.items()}
+    layer = 12 * 384**2 * 1500
+    assert sum(macs[each] for each in macs if each.type == "q8_0") == 4 * layer
+    assert sum(macs.values()) == 4 * (layer + 2 * 1500**2 * 384) + 384 * 1500 * (480 + 1152)
+
+
+def test_rates_count_every_unit_and_only_the_weights_bytes():
+    matmul = Matmul("q8_0", 64, 64, 2)
+    with open_device(lanes=2, units=4) as device:
+        matmul.run(device)
+        counters = matmul.run(device)
+        rate, share = _rate("", matmul, counters, device), _bus_share(matmul, device)
+    assert rate.value == pytest.approx(64 * 64 * 2 / 8 / counters.cycles)
+    assert share.value == pytest.approx(100 * 64 * 68 / (2 * 32 * counters.cycles))
+    assert "IMAX 0.70 (inferred); our limit 6.4" in rate.line()
+    assert "predicted by the model" in share.line()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["--backend", "fpga"], "--backend model or rtl"), (["absent.wav"], "absent.wav")],
+)
+def test_a_mistake_is_one_line(arguments, cause):
+    assert cause in cgla("bench", *arguments).stderr.splitlines()[-1]
+    assert "--only" in failure(cgla("bench", "--only", "all"))
+
+
+@pytest.mark.slow
+def test_the_default_lane_meets_its_rates():
+    result = cgla("bench", "--only", "matmuls", "--json")
+    rows = json.loads(result.stdout)["rows"]
+
+    def least(text, unit):
+        return min(row["value"] for row in rows if text in row["measure"] and row["unit"] == unit)
+
+    assert least("F16 ", "MACs/unit/clock") >= 1.7
+    assert least("Q8_0 ", "MACs/unit/clock") >= 5
+    assert least("Q3_K ", "MACs/unit/clock") >= 3
+    assert least("M=51864", "% of the bus") >= 95
+    assert least("8 lanes", "times") >= 6
+    assert least("error", "%") == 0

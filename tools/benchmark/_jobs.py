@@ -1,0 +1,49 @@
+"""What a timed process does: `python -m ... JOB ARGUMENTS`. Its last line is its result."""
+
+import importlib
+import json
+import resource
+import sys
+import timeit
+from pathlib import Path
+from typing import Any
+
+_NATIVE_REPEATS = 5
+
+
+def transcribe(audio: str, backend: str, lane: dict[str, Any], quant: str) -> dict[str, Any]:
+    from ...drivers import open_device
+    from .. import _speech
+
+    device = open_device(backend, **lane)
+    _speech.transcribe(Path(audio), lambda: device, quant=quant)
+    return {"cycles": device.counters.cycles}
+
+
+def native(audio: str, weights: str) -> dict[str, Any]:
+    """The best of several runs, with the model already loaded."""
+    whisper = importlib.import_module("pywhispercpp.model")
+    model = whisper.Model(weights, n_threads=2, print_progress=False)
+    times = timeit.repeat(lambda: model.transcribe(audio), number=1, repeat=_NATIVE_REPEATS)
+    model = None  # It logs as it is freed.
+    return {"seconds": min(times)}
+
+
+def matmul(lane: dict[str, Any], rtl_folder: str) -> dict[str, Any]:
+    import numpy as np
+
+    from ... import rtl
+    from ...drivers import open_device
+
+    assert Path(rtl.__file__).parent == Path(rtl_folder), "the edited RTL was not imported"
+    with open_device("rtl", **lane) as device:
+        y = device.matmul(np.ones((128, 64), np.float16), np.ones((4, 64), np.float32), "f16")
+    assert (y == 64).all(), "the edited RTL gave a wrong result"
+    return {}
+
+
+if __name__ == "__main__":
+    job = {each.__name__: each for each in (transcribe, native, matmul)}[sys.argv[1]]
+    result = job(**json.loads(sys.argv[2]))
+    peaks = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    print(json.dumps(result | {"megabytes": sum(peak.ru_maxrss for peak in peaks) // 1024}))

@@ -1,0 +1,120 @@
+"""Clocks of single matmuls. They do not depend on the operands' values."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...drivers import Counters, Device, open_device
+from ...drivers.kernels._matmul_types import MATMUL_TYPES
+from ...rtl import Config
+from ..codesign._findings import clock_source
+from ._row import RATE, Row
+
+_IMAX_PEAKS = {"f16": 0.18, "q8_0": 0.70, "q3_k": 1.25, "q6_k": 1.00}  # For each unit in use.
+_LIMITS = {"f16": 2, "q8_0": 6.4}
+_WHISPER_WIDTHS = {"tiny": 384, "base": 512}
+_FRAMES, _MELS, _HEAD, _VOCABULARY = 1500, 80, 64, 51864
+
+
+class Matmul(NamedTuple):
+    type: str
+    m: int
+    k: int
+    n: int
+    batch: int = 1
+
+    def __str__(self) -> str:
+        heads = f", {self.batch} heads" * (self.batch > 1)
+        return f"{self.type.upper()} M={self.m} K={self.k} N={self.n}{heads}"
+
+    def weights(self) -> np.ndarray:
+        type = MATMUL_TYPES[self.type]
+        row = self.k // type.block_values * type.block_items
+        return np.zeros((self.batch, self.m, row), type.dtype)
+
+    def run(self, device: Device) -> Counters:
+        before = device.counters
+        x = np.ones((self.batch, self.n, self.k), np.float32)
+        device.matmul(self.weights(), x, self.type)
+        return device.counters - before
+
+
+def rows(backend: str, config: Config) -> Iterator[Row]:
+    """The first rows always run on `rtl`, since they also measure the model's error."""
+    options = config.as_dict()
+    with open_device("rtl", **options) as rtl, open_device("model", **options) as model:
+        yield from _on_rtl(rtl, model)
+    with open_device(backend, **options) as device:
+        for name, width in _WHISPER_WIDTHS.items():
+            for matmul in (each for type in _LIMITS for each in _encoder(width, type)):
+                yield _rate(f"{name}: {matmul}", matmul, matmul.run(device), device)
+        for type in _LIMITS:
+            yield _bus_share(Matmul(type, _VOCABULARY, _WHISPER_WIDTHS["tiny"], 1), device)
+        for type in device.matmul_types:
+            matmul = Matmul(type, 768, 768, 256)
+            yield _rate(str(matmul), matmul, matmul.run(device), device)
+            yield _bus_share(Matmul(type, 3072, 768, 1), device)
+    yield from _on_eight_lanes(backend, config)
+
+
+def _on_rtl(rtl: Device, model: Device) -> Iterator[Row]:
+    errors = []
+    squares = (Matmul(type, 384, 384, _FRAMES) for type in _LIMITS)
+    for matmul in (*squares, Matmul("f16", _FRAMES, _HEAD, _FRAMES)):
+        counters = matmul.run(rtl)
+        yield _rate(str(matmul), matmul, counters, rtl)
+        in_exec = Counters(macs=counters.macs, cycles=counters.phases["exec"])
+        yield _rate(f"{matmul}, EXEC alone", matmul, in_exec, rtl)
+        errors.append(abs(matmul.run(model).cycles / counters.cycles - 1))
+    yield Row(
+        "The model's worst error in those clocks", 100 * max(errors), "%", clock_source("rtl")
+    )
+
+
+def _on_eight_lanes(backend: str, config: Config) -> Iterator[Row]:
+    def clocks(type: str, lanes: int) -> int:
+        with open_device(backend, **config.as_dict() | {"lanes": lanes}) as device:
+            calls = _encoder_run(type).items()
+            return sum(count * matmul.run(device).cycles for matmul, count in calls)
+
+    for type in _LIMITS:
+        measure = f"Speed-up of tiny's {type.upper()} encoder on 8 lanes"
+        yield Row(measure, clocks(type, 1) / clocks(type, 8), "times", clock_source(backend), "8")
+
+
+def _encoder(width: int, type: str, layers: int = 4) -> dict[Matmul, int]:
+    """Each shape whose rows `type` can hold, and how often it runs."""
+    calls = {
+        Matmul(type, width, width, _FRAMES): 4 * layers,
+        Matmul(type, 4 * width, width, _FRAMES): layers,
+        Matmul(type, width, 4 * width, _FRAMES): layers,
+        Matmul(type, 2 * _FRAMES, 3 * _MELS, width): 1,
+        Matmul(type, _FRAMES, 3 * width, width): 1,
+        Matmul(type, _FRAMES, _HEAD, _FRAMES, width // _HEAD): layers,
+        Matmul(type, _HEAD, _FRAMES, _FRAMES, width // _HEAD): layers,
+    }
+    return {each: n for each, n in calls.items() if each.k % MATMUL_TYPES[type].block_values == 0}
+
+
+def _encoder_run(type: str) -> dict[Matmul, int]:
+    """whisper.cpp keeps the convolutions and attention in F16, whatever the weights' type."""
+    calls = _encoder(_WHISPER_WIDTHS["tiny"], "f16").items()
+    return {
+        each._replace(type=type) if each.n == _FRAMES and each.batch == 1 else each: count
+        for each, count in calls
+    }
+
+
+def _rate(measure: str, matmul: Matmul, counters: Counters, device: Device) -> Row:
+    rate = counters.macs / counters.cycles / (device.config.lanes * device.config.units)
+    baselines = [f"IMAX {peak:.2f} (inferred)"] if (peak := _IMAX_PEAKS.get(matmul.type)) else []
+    baselines += [f"our limit {limit}"] if (limit := _LIMITS.get(matmul.type)) else []
+    return Row(measure, rate, RATE, clock_source(device.backend), "; ".join(baselines))
+
+
+def _bus_share(matmul: Matmul, device: Device) -> Row:
+    """Only the weights' own bytes count: not padding, activations or commands."""
+    peak = matmul.run(device).cycles * device.config.lanes * device.config.bus_bits / 8
+    share = 100 * matmul.weights().nbytes / peak
+    return Row(str(matmul), share, "% of the bus", clock_source(device.backend), "100")

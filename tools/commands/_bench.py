@@ -1,0 +1,52 @@
+"""`cgla bench`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from .._lane_options import LaneOptions, with_lane_options
+
+_BACKENDS = ("model", "rtl")
+
+
+@with_lane_options()
+def bench(
+    lane: LaneOptions,
+    audio: Annotated[
+        Path | None,
+        typer.Argument(help="The clip for whole runs, if not the demo's.", metavar="AUDIO"),
+    ] = None,
+    only: Annotated[
+        Literal["matmuls", "runs"] | None, typer.Option(help="Measure one of the two parts.")
+    ] = None,
+    long: Annotated[
+        bool, typer.Option("--long", help="Add the whole clip on rtl, longer clips and a rebuild.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Measure the lane's rates and the simulators' speed, beside their baselines."""
+    import dataclasses
+    import json
+    import sys
+    from importlib.util import find_spec
+    from itertools import chain
+
+    from ...drivers._errors import CglaError
+    from .._speech import demo_clip
+    from ..benchmark import _matmuls, _runs
+
+    if lane.backend not in _BACKENDS or lane.port:
+        raise CglaError(f"bench measures simulators; give --backend {' or '.join(_BACKENDS)}")
+    config, parts, rows = lane.config(), [], []
+    if only != "matmuls":
+        if not find_spec("pywhispercpp"):
+            print("There is no native baseline without: pip install pywhispercpp", file=sys.stderr)
+        parts.append(_runs.rows(audio or demo_clip(), config, long=long))
+    if only != "runs":
+        parts.append(_matmuls.rows(lane.backend, config))
+    for row in chain(*parts):
+        print(row.line(), file=sys.stderr if as_json else sys.stdout, flush=True)
+        rows.append(dataclasses.asdict(row))
+    if as_json:
+        print(json.dumps({"format": 1, "config": config.as_dict(), "rows": rows}, indent=2))
