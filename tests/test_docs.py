@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -87,7 +88,8 @@ def test_every_command_has_the_flags_that_the_docs_give_it():
     assert len(lines) > 20
     for line in lines:
         _, name, *arguments = shlex.split(line, comments=True)
-        group.commands[name].make_context(name, arguments)
+        with suppress(typer.Exit):  # As after --list.
+            group.commands[name].make_context(name, arguments)
 
 
 @pytest.mark.parametrize("page", ["architecture.md", "kernels.md"])

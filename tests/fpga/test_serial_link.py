@@ -78,11 +78,12 @@ def impatient(monkeypatch):
     monkeypatch.setattr(_exchange, "LATENCY", 0.01)
 
 
-def test_a_thousand_faults_on_the_line_never_give_a_wrong_result(board, patient):
+@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.slow)])
+def test_faults_on_the_line_never_give_a_wrong_result(board, patient, count):
     line, outcomes = FaultyLine(board, seed=1, chance=0), Counter()
     device = Device(FpgaLink(line), "fpga")
     line.chance = 0.25
-    while line.faults.total() < 1000:
+    while line.faults.total() < count:
         try:
             check_matmul(device, seed=outcomes.total())
             outcomes["right"] += 1

@@ -16,9 +16,9 @@ X = RNG.normal(size=(5, 30)).astype(np.float32)
 
 def simulators():
     """The children of this process that run a compiled bench."""
-    children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+    children = Path("/proc/thread-self/children").read_text().split()
     return [
-        int(pid) for pid in children if "simulation" in Path(f"/proc/{pid}/cmdline").read_text()
+        int(pid) for pid in children if "verilated" in Path(f"/proc/{pid}/cmdline").read_text()
     ]
 
 

@@ -57,7 +57,7 @@ def test_the_profile_has_every_mac_on_the_lane(finished):
 
 def test_the_trace_replays_to_ggmls_values(finished):
     trace = finished.trace
-    assert sum(op.macs * n for op, n in trace.ops.items()) == finished.profile["macs"]["lane"]
+    assert sum(op.call_macs * n for op, n in trace.ops.items()) == finished.profile["macs"]["lane"]
     assert {(s.type, s.k) for s in trace.samples} == {(op.type, op.k) for op in trace.ops}
     with open_device("model") as device:
         for sample in trace.samples:

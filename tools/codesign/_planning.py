@@ -15,7 +15,7 @@ class _JobKeeper(Executor):
     def __init__(self, config: Config) -> None:
         self.config = config
         self.counters = Counters()
-        self.seconds = defaultdict(float)
+        self.seconds, self.cpu_seconds = defaultdict(float), defaultdict(float)
         self.jobs: list[Job] = []
 
     def run(self, job: Job, inputs: Sequence[object]) -> np.ndarray:
