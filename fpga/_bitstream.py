@@ -21,6 +21,7 @@ from .gateware._protocol import BAUD
 
 _LOGS = {"top.rpt": "yosys.log", "top.tim": "nextpnr.log"}
 _LEAST_UNITS = 4
+_NEXTPNR_FLAGS = "--router router2 --placer-heap-timingweight 20 --report placed.json --timing-allow-fail"
 
 
 def build_bitstream(target: Target, output: Path, *, seed: int, tools: Toolchain) -> dict[str, Any]:
@@ -66,7 +67,8 @@ def _run_flow(target: Target, folder: Path, seed: int, tools: Toolchain) -> dict
         # The unit is synthesised once, however many there are.
         script_after_read=f"setattr -mod -set keep_hierarchy 1 {UNIT_MODULE}",
         script_after_synth="tee -q -o cells.json stat -json -top top",
-        nextpnr_opts=f"--seed {seed} --report placed.json --timing-allow-fail",
+        synth_opts="-nowidelut",
+        nextpnr_opts=f"{_NEXTPNR_FLAGS} --seed {seed}",
     ).extract(folder)
     synthesise, place_and_route, pack = _read(folder / "build_top.json")["commands"]
 

@@ -59,7 +59,7 @@ class Control(data.Struct):
     stop: 1
 
 
-FIELDS = {
+FIELDS: dict[Register | Counter, type[data.Struct]] = {
     Register.IDENTITY: Identity,
     Register.CONFIG: ConfigWord,
     Register.STATUS: Status,

@@ -10,7 +10,7 @@ BOARD = Board(
     loader_name="ecpix5",
     config=Config(units=4, lmm_kb=16, bus_bits=64, features=()),
     clock_mhz=70,
-    memory_kb=64,
+    memory_kb=32,
     reset_button="rst",
     led=lambda platform, index: platform.request("rgb_led", index, dir="-").g,
 )

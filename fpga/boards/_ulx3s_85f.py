@@ -10,6 +10,6 @@ BOARD = Board(
     loader_name="ulx3s",
     config=Config(units=8, lmm_kb=16, bus_bits=64, features=()),
     clock_mhz=50,
-    memory_kb=128,
+    memory_kb=64,
     reset_button="button_pwr",
 )

@@ -17,6 +17,7 @@ read_rtlil plain.il
 copy {module} original
 {mutation}
 rename {module} mutated
+setattr -unset init mutated
 dffunmap original mutated
 json -o pair.json original mutated
 """

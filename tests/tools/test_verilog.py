@@ -43,9 +43,9 @@ def test_yosys_puts_the_lmms_in_block_ram_and_finds_no_latch(folder):
     script = """
         read_verilog cgla.v
         setattr -mod -set keep_hierarchy 1 cgla_unit
-        synth_ecp5 -top cgla_lane -run :map_ram
+        proc
         check -assert
-        synth_ecp5 -top cgla_lane -run map_ram:map_ffram
+        synth_ecp5 -top cgla_lane -run :map_ffram
         select -assert-count 4 t:cgla_unit
         select -assert-count 8 cgla_unit/t:DP16KD cgla_unit/lmm.bank* %i
         select -assert-none t:$mem_v2 */lmm.* %i

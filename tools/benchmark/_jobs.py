@@ -1,4 +1,4 @@
-"""What a timed process does: `python -m ... JOB ARGUMENTS`. Its last line is its result."""
+"""What a timed process does: `python -m ... JOB ARGUMENTS`. It prints its result as a line of JSON."""
 
 import importlib
 import json
@@ -25,7 +25,6 @@ def native(audio: str, weights: str) -> dict[str, Any]:
     whisper = importlib.import_module("pywhispercpp.model")
     model = whisper.Model(weights, n_threads=2, print_progress=False)
     times = timeit.repeat(lambda: model.transcribe(audio), number=1, repeat=_NATIVE_REPEATS)
-    model = None  # It logs as it is freed.
     return {"seconds": min(times)}
 
 

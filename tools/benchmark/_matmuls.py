@@ -1,6 +1,7 @@
 """Clocks of single matmuls. They do not depend on the operands' values."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def _on_rtl(rtl: Device, model: Device) -> Iterator[Row]:
 
 def _on_eight_lanes(backend: str, config: Config) -> Iterator[Row]:
     def clocks(type: str, lanes: int) -> int:
-        with open_device(backend, **config.as_dict() | {"lanes": lanes}) as device:
+        with open_device(backend, **replace(config, lanes=lanes).as_dict()) as device:
             calls = _encoder_run(type).items()
             return sum(count * matmul.run(device).cycles for matmul, count in calls)
 

@@ -9,6 +9,7 @@ import tempfile
 import time
 import wave
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ def rows(audio: Path, config: Config, *, long: bool) -> Iterator[Row]:
             yield Row(what, run["cycles"], "clocks", source, f"{baseline} (inferred)")
             yield from _costs(f"{what}, on model", run, native if quant == "q8_0" else None)
         if long:
-            run = _transcribed(clip, "rtl", Config(**config.as_dict() | _RTL_LANE), "q8_0")
+            run = _transcribed(clip, "rtl", replace(config, **_RTL_LANE), "q8_0")
             what = f"{audio.name}, Q8_0, on rtl, 2 lanes of 16"
             yield Row(what, run["cycles"], "clocks", clock_source("rtl"))
             yield from _costs(what, run, native)
@@ -102,4 +103,5 @@ def _measured(job: str, env: Mapping[str, str] | None = None, **arguments: Any) 
         timeout=RUN_TIMEOUT,
         what=f"the benchmark's {job} run",
     )
-    return json.loads(output.splitlines()[-1]) | {"elapsed": time.monotonic() - start}
+    result = next(line for line in reversed(output.splitlines()) if line.startswith('{"'))
+    return json.loads(result) | {"elapsed": time.monotonic() - start}

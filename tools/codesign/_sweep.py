@@ -5,6 +5,7 @@ import functools
 import json
 import logging
 import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -57,15 +58,7 @@ def _kept(path: Path) -> Cost | None:
 def _client(scheduler: str | None, points: int) -> Iterator[distributed.Client]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     if scheduler is None:
-        client = distributed.Client(
-            n_workers=min(len(os.sched_getaffinity(0)), points),
-            threads_per_worker=1,
-            memory_limit=None,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.CRITICAL,
-        )
+        client = _local_client(points)
     else:
         try:
             client = distributed.Client(scheduler, timeout=CONNECT_TIMEOUT)
@@ -76,6 +69,23 @@ def _client(scheduler: str | None, points: int) -> Iterator[distributed.Client]:
             ) from error
     with client:
         yield client
+
+
+def _local_client(points: int) -> distributed.Client:
+    # The workers inherit this, and so leave a terminal's Ctrl-C to us, who then close them.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        return distributed.Client(
+            n_workers=min(len(os.sched_getaffinity(0)), points),
+            threads_per_worker=1,
+            memory_limit=None,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        )
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _results(
