@@ -8,6 +8,7 @@ import numpy as np
 from ._link import Link
 
 ALIGNMENT = 32  # The widest beat, and a command.
+_UNKNOWN: tuple[int, range] = -1, range(0)  # A count of residents, and the space below them.
 
 
 def aligned(size: int) -> int:
@@ -31,10 +32,15 @@ class Memory:
         self._stop = link.memory.stop - link.memory.stop % ALIGNMENT
         self._floor = self._start + (self._stop - self._start) // 4
         self._residents: weakref.WeakSet[Resident] = weakref.WeakSet()
+        self._scratch = _UNKNOWN
 
     @property
     def scratch(self) -> range:
-        return range(self._start, min((r.address for r in self._residents), default=self._stop))
+        count = len(self._residents)
+        if self._scratch[0] != count:  # A model has hundreds of residents, and they seldom change.
+            lowest = min((resident.address for resident in self._residents), default=self._stop)
+            self._scratch = count, range(self._start, lowest)
+        return self._scratch[1]
 
     def keep(self, data: np.ndarray) -> Resident | None:
         """Write `data` to the highest gap that holds it, if there is one."""
@@ -47,4 +53,5 @@ class Memory:
             return None
         self._link.write_memory(ceiling - size, data)
         self._residents.add(resident := Resident(ceiling - size, size))
+        self._scratch = _UNKNOWN
         return resident

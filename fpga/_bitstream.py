@@ -21,7 +21,9 @@ from .gateware._protocol import BAUD
 
 _LOGS = {"top.rpt": "yosys.log", "top.tim": "nextpnr.log"}
 _LEAST_UNITS = 4
-_NEXTPNR_FLAGS = "--router router2 --placer-heap-timingweight 20 --report placed.json --timing-allow-fail"
+_NEXTPNR_FLAGS = (
+    "--router router2 --placer-heap-timingweight 20 --report placed.json --timing-allow-fail"
+)
 
 
 def build_bitstream(target: Target, output: Path, *, seed: int, tools: Toolchain) -> dict[str, Any]:

@@ -122,17 +122,25 @@ class Lane {
     if (t.address + uint64_t{8} * t.words > size_)
       return t.opcode == Opcode::DRAIN ? Fault::WRITE_DECERR : Fault::READ_DECERR;
     uint64_t* const data = reinterpret_cast<uint64_t*>(memory_ + t.address);
+    Word* const bank = units_->banks[t.bank];
+    // Most of a run's bytes are weights, which take this quicker way as far as it goes.
+    const bool is_spread = t.opcode == Opcode::LOAD && t.span == 1 && t.chunk >= kTileWords;
+    const uint32_t tiled = is_spread ? t.words / t.chunk / kWidth * kWidth : 0;
+    for (uint32_t chunk = 0; chunk < tiled; chunk += kWidth)
+      for (uint32_t line = 0; line < t.chunk; line += kTileWords) {
+        const uint32_t at = std::min(line, t.chunk - kTileWords);
+        load_tile(bank + t.offset + at, t.first_unit + chunk, data + chunk * t.chunk + at, t.chunk);
+      }
     // A cache line of each chunk at a time, since the units' copies of a word are side by side.
     const auto each = [&](auto visit) {
       for (uint32_t line = 0; line < t.chunk; line += 8)
-        for (uint32_t chunk = 0; chunk < chunks; ++chunk) {
+        for (uint32_t chunk = tiled; chunk < chunks; ++chunk) {
           const uint32_t start = chunk * t.chunk;
           const uint32_t end = std::min({line + 8, t.chunk, t.words - start});
           for (uint32_t n = line; n < end; ++n)
             visit(t.first_unit + chunk * t.span, t.offset + n, data[start + n]);
         }
     };
-    Word* const bank = units_->banks[t.bank];
     if (t.opcode == Opcode::DRAIN) {
       each([&](int unit, int at, uint64_t& word) { word = bank[at].get(unit); });
     } else if (t.opcode == Opcode::LOAD && t.span == 1) {

@@ -30,6 +30,20 @@ struct alignas(64) Word {
   }
 };
 
+constexpr uint32_t kTileWords = 8;
+
+// Gives a vector's worth of units, from `first`, a cache line each. The lines are `stride` apart.
+inline void load_tile(Word* words, int first, const uint64_t* lines, uint32_t stride) {
+  constexpr int kHalves = 2 * kTileWords;
+  Ints halves[kHalves];
+  for (int unit = 0; unit < kWidth; ++unit) {
+    __builtin_prefetch(lines + unit * stride + 3 * kTileWords);
+    memcpy(reinterpret_cast<uint64_t*>(halves) + unit * kTileWords, lines + unit * stride, 8 * kTileWords);
+  }
+  unzip(halves);
+  for (int n = 0; n < kHalves; ++n) memcpy(words[n / 2].halves[n % 2] + first, &halves[n], sizeof(Ints));
+}
+
 // All that the units keep from one command to the next.
 struct Units {
   Word banks[2][kBankWords];

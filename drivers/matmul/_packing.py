@@ -52,7 +52,7 @@ def pack_operand(elements: np.ndarray, layout: Layout) -> np.ndarray:
     # One strided copy for each row of a group is several times faster than one transposition.
     length = layout.trips * role.trip_words // role.columns
     for chunk in range(layout.chunks):
-        for row in range(role.group_rows):
+        for row in range(min(role.group_rows, elements.shape[1])):
             part = elements[:, row :: role.group_rows, chunk * length : (chunk + 1) * length]
             _, count, items = part.shape
             target[:, chunk, :count, row : items * role.group_rows : role.group_rows] = part

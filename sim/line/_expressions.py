@@ -96,7 +96,7 @@ class Writer:
         elif cell.memory:
             (address,) = self.number(cell.inputs["A"])
             self.lines.append(f"const auto {cell.name} = {cell.memory.name}.read({address});")
-            limbs = [f"{cell.name}[{n}]" for n in range(len(names(cell)))]
+            limbs = [f"{cell.name}.of[{n}]" for n in range(len(names(cell)))]
             self._declare(cell, limbs if len(cell.output) > 1 else [f"-{limbs[0]}"])
         else:
             for bits in cell.inputs.values():

@@ -1,10 +1,8 @@
 // What the code generated from the unit's netlist computes with. Each element is one unit.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <cstring>
-#include <utility>
 
 #include "simd.h"
 
@@ -43,42 +41,22 @@ INLINE unsigned units_of(V mask) {
 
 INLINE bool any(V mask) { return units_of(mask); }
 
-template <int kFirst, int kStride, size_t... kUnits>
-INLINE V shuffled(V a, V b, std::index_sequence<kUnits...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(a, b, (kFirst + kStride * kUnits)...);
-#else
-  return __builtin_shuffle(a, b, V{(kFirst + kStride * kUnits)...});
-#endif
-}
-
-// Every `kStride`th element of `a` followed by `b`.
-template <int kFirst, int kStride>
-INLINE V every(V a, V b) {
-  return shuffled<kFirst, kStride>(a, b, std::make_index_sequence<kWidth>());
-}
-
 template <int kLimbs, int kDepth>
 class Memory {
   static constexpr int kRow = kLimbs == 1 ? 1 : 2 << (31 - __builtin_clz((kLimbs - 1) | 1));
 
  public:
-  // Gathers each unit's row, then sorts the limbs apart by halving.
-  INLINE std::array<V, kRow> read(V address) const {
-    std::array<V, kRow> limbs;
+  struct Limbs {
+    V of[kRow];
+  };
+
+  INLINE Limbs read(V address) const {
+    Limbs limbs;
     const V at = address * kWidth;
 #pragma GCC unroll 16
     for (int unit = 0; unit < kWidth; ++unit)
       memcpy(reinterpret_cast<Row*>(&limbs) + unit, &rows_[at[unit] + unit], sizeof(Row));
-#pragma GCC unroll 8
-    for (int size = 1; size < kRow; size *= 2) {
-      const std::array<V, kRow> mixed = limbs;
-#pragma GCC unroll 16
-      for (int n = 0; n < kRow / 2; ++n) {
-        limbs[n] = every<0, 2>(mixed[2 * n], mixed[2 * n + 1]);
-        limbs[n + kRow / 2] = every<1, 2>(mixed[2 * n], mixed[2 * n + 1]);
-      }
-    }
+    unzip(limbs.of);
     return limbs;
   }
 

@@ -17,9 +17,7 @@ X = RNG.normal(size=(5, 30)).astype(np.float32)
 def simulators():
     """The children of this process that run a compiled bench."""
     children = Path("/proc/thread-self/children").read_text().split()
-    return [
-        int(pid) for pid in children if "verilated" in Path(f"/proc/{pid}/cmdline").read_text()
-    ]
+    return [int(pid) for pid in children if "verilated" in Path(f"/proc/{pid}/cmdline").read_text()]
 
 
 def assert_it_is_like_the_model(device):
