@@ -20,6 +20,8 @@ from ._errors import DeviceError
 from ._link import Link
 
 _STOP_CLOCKS = 1 << 24  # A stop waits for the transfer in flight.
+_SHORT_BITS = 26  # No counter gains over 64 a clock, so in so few clocks its high word stays zero.
+_PHASE_COUNTERS = {name: Counter[name.upper()] for name in PHASES}
 
 _CAUSES: dict[int, str] = {
     Fault.BAD_OPCODE: "an unknown opcode",
@@ -73,13 +75,14 @@ class Lanes:
 
         cycles = [self._count(lane, Counter.CYCLES) for lane in used]
         slowest = cycles.index(max(cycles))
+        count = self._count if cycles[slowest] >> _SHORT_BITS else self._read
         return Counters(
             cycles=cycles[slowest],
-            stalls=self._count(slowest, Counter.STALLS),
-            phases={name: self._count(slowest, Counter[name.upper()]) for name in PHASES},
-            ops=sum(self._count(lane, Counter.OPS) for lane in used),
-            bytes_in=sum(self._count(lane, Counter.BYTES_IN) for lane in used),
-            bytes_out=sum(self._count(lane, Counter.BYTES_OUT) for lane in used),
+            stalls=count(slowest, Counter.STALLS),
+            phases={name: count(slowest, counter) for name, counter in _PHASE_COUNTERS.items()},
+            ops=sum(count(lane, Counter.OPS) for lane in used),
+            bytes_in=sum(count(lane, Counter.BYTES_IN) for lane in used),
+            bytes_out=sum(count(lane, Counter.BYTES_OUT) for lane in used),
         )
 
     def _check(self, lane: int, length: int, most_clocks: int) -> None:

@@ -21,9 +21,8 @@ from .gateware._protocol import BAUD
 
 _LOGS = {"top.rpt": "yosys.log", "top.tim": "nextpnr.log"}
 _LEAST_UNITS = 4
-_NEXTPNR_FLAGS = (
-    "--router router2 --placer-heap-timingweight 20 --report placed.json --timing-allow-fail"
-)
+# The default placer packs eight units too tightly for either router to finish.
+_NEXTPNR_FLAGS = "--placer static --router router2 --report placed.json --timing-allow-fail"
 
 
 def build_bitstream(target: Target, output: Path, *, seed: int, tools: Toolchain) -> dict[str, Any]:
@@ -69,7 +68,7 @@ def _run_flow(target: Target, folder: Path, seed: int, tools: Toolchain) -> dict
         # The unit is synthesised once, however many there are.
         script_after_read=f"setattr -mod -set keep_hierarchy 1 {UNIT_MODULE}",
         script_after_synth="tee -q -o cells.json stat -json -top top",
-        synth_opts="-nowidelut",
+        synth_opts="-nowidelut",  # Fewer LUTs, and none tied to its neighbours.
         nextpnr_opts=f"{_NEXTPNR_FLAGS} --seed {seed}",
     ).extract(folder)
     synthesise, place_and_route, pack = _read(folder / "build_top.json")["commands"]

@@ -114,7 +114,8 @@ def test_following_the_guide_adds_an_op_and_a_board(tmp_path):
     for path, edit in blocks("extending.md", "diff"):
         lines = textwrap.indent(edit, " " * (edit[0] not in "+- ")).splitlines(keepends=True)
         old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
-        assert old in (text := (copy / path).read_text())
+        text = (copy / path).read_text()
+        assert old in text
         (copy / path).write_text(text.replace(old, new))
     (_, kernel), (path, board) = blocks("extending.md", "python")
     (copy / path).write_text(board)

@@ -28,6 +28,7 @@ def matmul(executor: Executor, w: Weights, x: np.ndarray) -> np.ndarray:
     dims = len(w_batch)
     split = [size for a, b in zip(w_batch, x.shape, strict=False) for size in (a, b // a)]
     order = (*range(0, 2 * dims, 2), *range(1, 2 * dims, 2), 2 * dims, 2 * dims + 1)
+    restored = [order.index(axis) for axis in range(len(order))]
     x = x.reshape(*split, n, k).transpose(order)
     batch, type = math.prod(w_batch), w._type
     rows = x.size // k // batch
@@ -40,7 +41,7 @@ def matmul(executor: Executor, w: Weights, x: np.ndarray) -> np.ndarray:
     with executor.timing("unpack"):
         y = unpack_results(results, plan.tiling)
     executor.counters += Counters(macs=macs)
-    return y.reshape(*x.shape[:-1], m).transpose(np.argsort(order)).reshape(result_shape)
+    return y.reshape(*x.shape[:-1], m).transpose(restored).reshape(result_shape)
 
 
 def _broadcast(w_batch: tuple[int, ...], x: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
@@ -50,4 +51,5 @@ def _broadcast(w_batch: tuple[int, ...], x: np.ndarray) -> tuple[tuple[int, ...]
     sizes = [a if b == 1 else b for a, b in zip(own, x_batch, strict=True)]
     if any(b % a if a else b for a, b in zip(own, sizes, strict=True)):
         raise ValueError(f"x's batch {x.shape[:-2]} is not a multiple of w's batch {w_batch}")
-    return own, np.broadcast_to(x, (*sizes, *x.shape[-2:]))
+    shape = (*sizes, *x.shape[-2:])
+    return own, x if x.shape == shape else np.broadcast_to(x, shape)

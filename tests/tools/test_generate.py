@@ -161,9 +161,10 @@ def test_perplexity_is_within_half_a_percent_of_stock(name, quant, ops):
     flags += ["-fa", "on" if ops == "all" else "off"]
     lane = cgla("run", "--ops", ops, "--", "llama-perplexity", *flags, *ON_LANE)
     assert ", 0 on the host" in lane.stderr
+    # From 32 tokens on, this build would call BLAS, which does not quantise the activations.
+    on_cpu = stock("llama-perplexity", *flags, "-ub", "16")
     ours, theirs = (
-        float(re.search(r"PPL = ([\d.]+)", run.stdout + run.stderr)[1])
-        for run in (lane, stock("llama-perplexity", *flags))
+        float(re.search(r"PPL = ([\d.]+)", run.stdout + run.stderr)[1]) for run in (lane, on_cpu)
     )
     print(name, quant, ops, ours, theirs)
     assert ours == pytest.approx(theirs, rel=0.005)

@@ -1,4 +1,4 @@
-"""What a timed process does: `python -m ... JOB ARGUMENTS`. It prints its result as a line of JSON."""
+"""What a timed process does: `python -m ... JOB ARGUMENTS`. It prints a line of JSON."""
 
 import importlib
 import json
