@@ -33,7 +33,7 @@ def ask(board, request):
 
 
 def greet(board):
-    greeting = struct.pack("<II", 1, 64 * 1024)
+    greeting = struct.pack("<II", 1, TINY_TARGET.board.memory_kb * 1024)
     assert ask(board, frame(HELLO, 1, 0, 8)) == frame(HELLO, 1, 0, 8, greeting, outcome=DONE)
 
 
@@ -95,7 +95,7 @@ def test_writes_of_any_alignment_and_length_touch_only_their_bytes(board):
 
 def test_addresses_with_nothing_behind_them_are_refused(board):
     link = FpgaLink(DirectLine(board))
-    with pytest.raises(DeviceError, match="could not read memory at 0xFFFC"):
+    with pytest.raises(DeviceError, match="could not read memory at 0x7FFC"):
         link.read_memory(link.memory.stop - 4, 8)
     with pytest.raises(DeviceError, match="could not write registers at 0x100"):
         link.write_register(0x100, 1)
