@@ -11,6 +11,7 @@ from typing import Any
 from ..drivers._errors import CglaError
 from ..drivers._programs import ProgramError
 from ..rtl._lane import UNIT_MODULE
+from . import _synthesis
 from ._export import make_folder, write_files
 from ._report import BITSTREAM, FORMAT, REPORT
 from ._resources import NOUNS, Usage, capacity, placed, synthesised
@@ -65,16 +66,15 @@ def _run_flow(target: Target, folder: Path, seed: int, tools: Toolchain) -> dict
     platform.prepare(
         Pins(target.board),
         "top",
-        # The unit is synthesised once, however many there are.
-        script_after_read=f"setattr -mod -set keep_hierarchy 1 {UNIT_MODULE}",
-        script_after_synth="tee -q -o cells.json stat -json -top top",
-        synth_opts="-nowidelut",  # Fewer LUTs, and none tied to its neighbours.
+        script_after_read=_synthesis.PREPARATION,
+        script_after_synth=_synthesis.count_cells("top"),
+        synth_opts=_synthesis.OPTIONS,
         nextpnr_opts=f"{_NEXTPNR_FLAGS} --seed {seed}",
     ).extract(folder)
     synthesise, place_and_route, pack = _read(folder / "build_top.json")["commands"]
 
     tools.run(synthesise, folder)
-    cells, available = _read(folder / "cells.json"), capacity(platform.device)
+    cells, available = _read(folder / _synthesis.STATISTICS), capacity(platform.device)
     per_unit = synthesised(cells["modules"][f"\\{UNIT_MODULE}"])
     check_fit(target, synthesised(cells["design"]), per_unit, available)
 

@@ -1,18 +1,16 @@
 """One build for one board, and its Verilog."""
 
-import re
 from dataclasses import dataclass
 
 from ..drivers._errors import CglaError
 from ..rtl import Config
-from ..rtl._verilog import design_text, module_text
+from ..rtl._verilog import design_text, module_text, without_initial_zeros
 from ._board import Board
 from ._boards import find_board
 from .gateware._board_top import BOARD_MODULE, BoardTop
 
 # The PLL reaches these from every board's oscillator, and each leaves a UART bit six clocks.
 CLOCKS_MHZ = range(20, 201, 5)
-_ZEROED_MEMORY = re.compile(r"  initial begin\n(    \w+\[\d+\] = \d+'h0+;\n)+  end\n")
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,5 @@ class Target:
             oscillator_mhz=round(self.board.platform().default_clk_frequency / 1e6),
             clock_mhz=self.clock_mhz,
         )
-        # Yosys takes minutes to read the zeros that Amaranth gives each word of device memory.
-        text = _ZEROED_MEMORY.sub("", module_text(top, BOARD_MODULE))
+        text = without_initial_zeros(module_text(top, BOARD_MODULE))
         return {"cgla.v": design_text(self.config), f"{BOARD_MODULE}.v": text}

@@ -1,6 +1,7 @@
 """The design as Verilog. Simulators and synthesis all take this text."""
 
 import functools
+import re
 
 from amaranth.back import verilog
 from amaranth.lib import wiring
@@ -14,6 +15,7 @@ from ._top import LANE_MODULE, Top
 from ._unit import Unit
 
 TOP_MODULE = "cgla"
+_ZEROED_MEMORY = re.compile(r"  initial begin\n(    \w+\[\d+\] = \d+'h0+;\n)+  end\n")
 
 
 def module_text(component: wiring.Component, name: str) -> str:
@@ -33,3 +35,8 @@ def design_text(config: Config) -> str:
     """The unit, the lane and the top, each written once."""
     lane, top = module_text(Lane(config), LANE_MODULE), module_text(Top(config), TOP_MODULE)
     return "\n".join((unit_text(config), lane, top))
+
+
+def without_initial_zeros(text: str) -> str:
+    """Yosys takes minutes to read a zero for each word of a large memory, which gets one anyway."""
+    return _ZEROED_MEMORY.sub("", text)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...drivers import _cache
 from ...rtl._lane import UNIT_MODULE
 from ...rtl._top import LANE_MODULE
-from ...rtl._verilog import TOP_MODULE
+from ...rtl._verilog import TOP_MODULE, without_initial_zeros
 from ._yosys import yosys
 
 _SELECTION_FILE = "mutant.hex"
@@ -54,12 +54,8 @@ def mutate(verilog: str, count: int, seed: int) -> Mutants:
     )
     # Where it finds a wire of this name, `mutate -ctrl` adds no port.
     selected = r"\g<0>\n  (* keep *) wire [15:0] mutant;\n  (* keep *) selector selector(mutant);"
-    verilog = re.sub(
-        rf"module ({LANE_MODULE}|{UNIT_MODULE})\(.*?\);", selected, verilog, flags=re.S
-    )
-
-    # Verilator zeroes memories anyway, and Yosys takes minutes to read this for a large LMM.
-    verilog = re.sub(r" +\w+\[\d+\] = \d+'h0+;\n", "", verilog)
+    heads = rf"module ({LANE_MODULE}|{UNIT_MODULE})\(.*?\);"
+    verilog = re.sub(heads, selected, without_initial_zeros(verilog), flags=re.S)
 
     def build(folder: Path) -> None:
         (folder / "design.v").write_text(f"{verilog}\n(* blackbox *) {_SELECTOR_HEAD} endmodule")

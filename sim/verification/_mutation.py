@@ -23,7 +23,7 @@ from ._bad_programs import bad_programs
 from ._mutants import Mutants, select
 from ._program import MEMORY_BYTES
 from ._random_programs import RandomProgram
-from ._sessions import compare, long_programs, session
+from ._sessions import compare, endurance, long_programs, session
 
 # Only the largest LMM uses every address bit. With a smaller one, those bits' mutants are moot.
 MUTATED_LANE = Config(units=4, lmm_kb=256, bus_bits=64)
@@ -90,6 +90,7 @@ def _checks(rng: np.random.Generator) -> dict[str, Check]:
     programs = list(session(config, rng, 150))
     faults = [each for _ in range(5) for each in bad_programs(lambda: RandomProgram(config, rng))]
     long = [RandomProgram(config, rng).fill(), *long_programs(config, rng)]
+    long.append(endurance(config, rng))
     cases = [*op_batches(rng, config, 1 << 12), *fma_batches(rng, 1 << 16)]
     return {
         "random programs": lambda link, model: compare(programs, link, model),

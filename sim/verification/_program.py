@@ -130,6 +130,12 @@ class Builder:
         self.append(defaults | parts | fields)
         self._clocks += _isa.COLUMNS * (bounds[-1] - bounds[0]) * int(np.prod(trips))
 
+    def repeat(self, count: int) -> None:
+        """Do the last transfer `count` more times."""
+        for command in [self.commands[-1]] * count:
+            self.append(command)
+            self._clocks += 8 * command["words"]
+
     def append(self, command: Fields) -> None:
         self.commands.append(command)
         self._clocks += 2000

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...drivers import DeviceError, Link
 from ...rtl import Config, _isa
+from ...rtl._config import bank_words, beat_words
 from ...rtl._isa import Op, Opcode
 from ...rtl._register_map import Counter
 from ._program import Program, Result
@@ -32,7 +33,8 @@ def long_programs(config: Config, rng: np.random.Generator) -> Iterator[Program]
     for loop in range(_isa.LOOPS):
         builder = RandomProgram(config, rng)
         builder.configure([{"op": Op.ADD}] * _isa.COLUMNS)
-        trips = tuple(2**15 + 2**14 + 1 if n == loop else 1 for n in range(_isa.LOOPS))
+        # The next loop out makes this one start again, from the sequencer's copy of its count.
+        trips = tuple({loop: 2**16 - 1, loop + 1: 2}.get(n, 1) for n in range(_isa.LOOPS))
         builder.execute((0, 0, 1, 1), trips)
         yield builder.build()
     for length in (0, 2**13 + 1):
@@ -40,6 +42,17 @@ def long_programs(config: Config, rng: np.random.Generator) -> Iterator[Program]
         for _ in range(length):
             builder.append({"opcode": Opcode.RANGE})
         yield builder.build()
+
+
+def endurance(config: Config, rng: np.random.Generator) -> Program:
+    """For the high bits of counters: a million clocks each of LOAD and DRAIN, beside an EXEC."""
+    builder, words = RandomProgram(config, rng), bank_words(config)
+    builder.configure([{"op": Op.ADD}] * _isa.COLUMNS)
+    builder.execute((0, 0, 1, 1), (2**10 + 1, 2**10, 1))
+    for opcode in (Opcode.LOAD, Opcode.DRAIN):
+        builder.transfer(opcode, builder.words(words), bank=1)
+        builder.repeat(2**20 * beat_words(config) // words)
+    return builder.build()
 
 
 def compare(

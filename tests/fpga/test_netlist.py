@@ -1,6 +1,5 @@
 """The lane after Yosys, as ECP5 cells under Icarus."""
 
-import json
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,23 +7,19 @@ import numpy as np
 import pytest
 from cgla.drivers import Device, open_device
 from cgla.drivers.ggml import _oracle
-from cgla.fpga._toolchain import Toolchain
+from cgla.fpga._synthesis import synthesise
 from cgla.rtl import Config
 from cgla.rtl._verilog import design_text
 from cgla.sim import _cocotb
 from lanes import TINY, on_both
 
-SCRIPT = """
-    read_verilog cgla.v
-    setattr -mod -set keep_hierarchy 1 cgla_unit
-    synth_ecp5 -top cgla
-    tee -q -o cells.json stat -json -top cgla
-    chtype -map DP16KD block_ram_cell
-    chtype -map MULT18X18D multiplier_cell
-    splitnets
-    opt_clean -purge
-    write_verilog -noattr netlist.v
-"""
+EXPORT = [
+    "chtype -map DP16KD block_ram_cell",
+    "chtype -map MULT18X18D multiplier_cell",
+    "splitnets",
+    "opt_clean -purge",
+    "write_verilog -noattr netlist.v",
+]
 RAM_SETTINGS = [
     *("ASYNC_RESET_RELEASE", "GSR", "RESETMODE", "CLKAMUX", "CLKBMUX"),
     *(f"{name}_{port}" for name in ("CSDECODE", "REGMODE", "WRITEMODE") for port in "AB"),
@@ -87,14 +82,11 @@ def cell_models():
 @pytest.mark.timeout(3600)
 def test_the_netlist_gives_the_same_bits_and_clocks_as_the_rtl(tmp_path, monkeypatch):
     config = Config(**TINY)
-    (tmp_path / "cgla.v").write_text(design_text(config))
-    (tmp_path / "netlist.ys").write_text(SCRIPT)
-    Toolchain().run(["yosys", "-q", "netlist.ys"], tmp_path)
-    cells = json.loads((tmp_path / "cells.json").read_text())["design"]["num_cells_by_type"]
+    cells = synthesise(design_text(config), "cgla", tmp_path, after=EXPORT)["num_cells_by_type"]
     assert cells["DP16KD"] >= 4 * (8 + 4)  # Each unit's LMM and program.
     assert not [cell for cell in cells if "latch" in cell.lower()]
 
-    design = tmp_path / "design.v"
+    design = tmp_path / "simulated.v"
     design.write_text((tmp_path / "netlist.v").read_text() + cell_models())
     monkeypatch.setattr(_cocotb, "design_file", lambda config: design)
     rng = np.random.default_rng(0)

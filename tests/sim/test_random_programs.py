@@ -12,7 +12,7 @@ from cgla.sim._verilator import RtlLink
 from cgla.sim.verification._bad_programs import bad_programs
 from cgla.sim.verification._program import MEMORY_BYTES
 from cgla.sim.verification._random_programs import RandomProgram
-from cgla.sim.verification._sessions import compare, long_programs, session
+from cgla.sim.verification._sessions import compare, endurance, long_programs, session
 
 SESSION = 100  # Programs.
 QUICK = {"small": SMALL_LANE, "wide": Config(units=4)}
@@ -62,6 +62,14 @@ def test_rtl_and_model_agree_on_ten_thousand_programs(name):
 def test_they_agree_on_long_loops_and_a_long_list():
     with links(SMALL_LANE) as pair:
         assert compare(long_programs(SMALL_LANE, np.random.default_rng(0)), *pair) == 6
+
+
+def test_they_agree_on_counters_past_a_million():
+    program = endurance(SMALL_LANE, np.random.default_rng(0))
+    with links(SMALL_LANE) as pair:
+        assert compare([program], *pair) == 1
+        counters = program.result(pair[0]).registers
+    assert min(counters[name] for name in ("LOAD", "DRAIN", "EXEC")) > 2**20
 
 
 def test_the_generator_reaches_the_whole_isa():
