@@ -57,13 +57,14 @@ INLINE Bits extreme(Bits a, Bits c, bool largest) {
   return x != x ? splat(kNan) : y != y ? splat(kNan) : Bits(chosen);
 }
 
-INLINE Bits from_fp16(Bits x) {
+// A NaN stays one, with any payload.
+INLINE Bits widened(Bits x) {
 #if defined(AVX512)
-  return canonical(_mm512_cvtph_ps(_mm512_cvtepi32_epi16(Avx(x))));
+  return Bits(_mm512_cvtph_ps(_mm512_cvtepi32_epi16(Avx(x))));
 #elif defined(AVX)
   const Avx low = Avx(x & 0xFFFF);
   const __m128i packed = _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
-  return canonical(_mm256_cvtph_ps(packed));
+  return Bits(_mm256_cvtph_ps(packed));
 #else
   Bits magnitude = x & 0x7FFF, sign = x << 16 & kSign;
   Bits subnormal = Bits(__builtin_convertvector(Ints(magnitude), Floats) * 0x1p-24f);
@@ -71,6 +72,8 @@ INLINE Bits from_fp16(Bits x) {
   return magnitude > 0x7C00 ? splat(kNan) : (magnitude == 0x7C00 ? splat(kInfinity) : finite) | sign;
 #endif
 }
+
+INLINE Bits from_fp16(Bits x) { return canonical(Floats(widened(x))); }
 
 INLINE Bits from_int32(Bits x) { return Bits(__builtin_convertvector(Ints(x), Floats)); }
 

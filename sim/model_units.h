@@ -16,6 +16,9 @@ constexpr int kPadded = kVectors * kWidth;
 struct alignas(64) Word {
   uint32_t halves[2][kPadded];
 
+  Bits* vectors(int half) { return reinterpret_cast<Bits*>(halves[half]); }
+  const Bits* vectors(int half) const { return reinterpret_cast<const Bits*>(halves[half]); }
+
   uint64_t get(int unit) const { return halves[0][unit] | uint64_t{halves[1][unit]} << 32; }
 
   void set(int first, int count, uint64_t value) {
@@ -70,8 +73,7 @@ class Group {
       Column& column = columns_[c];
       std::copy_n(units.registers[c], kRegisters, column.words);
       for (uint32_t r = 0; r < kRegisters; ++r) column.registers[r] = &column.words[r];
-      column.recent = {&column.words[kRegisters]};
-      column.older = {&column.words[kRegisters + 1]};
+      for (int n : {0, 1}) column.results[n] = {&column.words[kRegisters + n]};
       column.held = &units.held[c];
     }
   }
@@ -86,7 +88,7 @@ class Group {
     const uint32_t b_address = slot.pointers[step.port_b.pointer] + step.port_b.offset;
 
     const Word* port_a = read(step.port_a.access, a_address, *column.registers[step.index], 0);
-    if (column.older.store) {
+    if (column.older->store) {
       if (port_a) port_a = &(spare_[0] = *port_a);
     } else if (auto* word = read(step.port_b.access, b_address, *column.registers[step.index], 1)) {
       column.held = word;
@@ -94,7 +96,7 @@ class Group {
     }
     retire(slot.column);
 
-    Result& result = column.older;
+    Result& result = *column.older;
     if (step.op != Op::NOP) {
       const auto word = [&](uint32_t source) -> const Word& {
         if (source >= Source::REGISTER) return *column.registers[source - Source::REGISTER];
@@ -106,10 +108,9 @@ class Group {
         return immediate_;
       };
       const uint32_t c = step.clear && slot.first ? Source::ZERO : step.c;
-      const bool bypass = column.recent.write && c == Source::REGISTER + column.recent.target;
-      const Halves a = converted(step.a, word(step.a.source), true, converted_[0]);
-      const Halves b = converted(step.b, word(step.b.source), false, converted_[1]);
-      compute(step.op, a, b, bypass ? *column.recent.word : word(c), *result.word);
+      const bool bypass = column.recent->write && c == Source::REGISTER + column.recent->target;
+      const Word& addend = bypass ? *column.recent->word : word(c);
+      compute(step, word(step.a.source), word(step.b.source), addend, *result.word);
       const uint32_t access = step.port_b.access;
       result.write = step.write;
       result.send = step.send;
@@ -147,7 +148,8 @@ class Group {
     Word kept;
     const Word* held;  // Where port B read it, until that word is about to change.
     Word* registers[kRegisters];
-    Result recent, older;  // From one step ago, and two.
+    Result results[2];
+    Result *recent = &results[0], *older = &results[1];  // From one step ago, and two.
 
     void keep_held() { held = &(kept = *held); }
   };
@@ -164,8 +166,8 @@ class Group {
     return &spare_[port];
   }
 
-  void retire(uint32_t c) {
-    Result& result = columns_[c].older;
+  INLINE void retire(uint32_t c) {
+    Result& result = *columns_[c].older;
     if (result.store) {
       for (Column& column : columns_)
         if (column.held == &bank_[result.address]) column.keep_held();
@@ -177,33 +179,49 @@ class Group {
     result.write = result.send = result.store = false;
   }
 
-  static INLINE Halves converted(const Operand& operand, const Word& word, bool is_a, Word& into) {
+  static INLINE bool is_fp16(const Operand& operand) {
+    return operand.conversion == Format::FP16_LOW || operand.conversion == Format::FP16_HIGH;
+  }
+
+  static INLINE Halves swizzled(const Operand& operand, const Word& word) {
     const int low = operand.swizzle == Swizzle::HIGH || operand.swizzle == Swizzle::SWAP;
     const int high = operand.swizzle == Swizzle::HIGH || operand.swizzle == Swizzle::OWN;
-    const auto in = [&](int half) { return reinterpret_cast<const Bits*>(word.halves[half]); };
-    const auto out = [&](int half) { return reinterpret_cast<Bits*>(into.halves[half]); };
+    return {word.vectors(low), word.vectors(high)};
+  }
+
+  static INLINE Halves converted(const Operand& operand, Halves in, bool is_a, Word& into) {
     const auto each = [&](auto convert) -> Halves {
-      for (int half = std::min(low, high); half <= std::max(low, high); ++half)
-        for (int n = 0; n < kVectors; ++n) out(half)[n] = convert(in(half)[n]);
-      return {out(low), out(high)};
+      const int last = in.of[0] != in.of[1];
+      for (int half = 0; half <= last; ++half)
+        for (int n = 0; n < kVectors; ++n) into.vectors(half)[n] = convert(in.of[half][n]);
+      return {into.vectors(0), into.vectors(last)};
     };
     if (operand.conversion == Format::FP16_LOW) return each([](Bits x) { return from_fp16(x); });
     if (operand.conversion == Format::FP16_HIGH)
       return each([](Bits x) { return from_fp16(x >> 16); });
     if (operand.conversion == Format::INT32 && is_a)
       return each([](Bits x) { return from_int32(x); });
-    return {in(low), in(high)};
+    return in;
   }
 
-  static INLINE void compute(uint32_t op, Halves a, Halves b, const Word& c, Word& result) {
-    with_op(op, [&](auto apply) {
-      for (int half : {0, 1}) {
-        const Bits* addend = reinterpret_cast<const Bits*>(c.halves[half]);
-        Bits* out = reinterpret_cast<Bits*>(result.halves[half]);
+  INLINE void compute(const Step& step, const Word& a_word, const Word& b_word, const Word& c, Word& result) {
+    Halves a = swizzled(step.a, a_word), b = swizzled(step.b, b_word);
+    const auto each = [&](auto apply) {
+      for (int half : {0, 1})
         for (int n = 0; n < kVectors; ++n)
-          out[n] = apply(a.of[half][n], b.of[half][n], addend[n], half);
-      }
-    });
+          result.vectors(half)[n] = apply(a.of[half][n], b.of[half][n], c.vectors(half)[n], half);
+    };
+    // All of an F16 matmul is this op, which is quicker with its conversions kept in registers.
+    if (step.op == Op::FMA && is_fp16(step.a) && is_fp16(step.b)) {
+      const int a_shift = step.a.conversion == Format::FP16_HIGH ? 16 : 0;
+      const int b_shift = step.b.conversion == Format::FP16_HIGH ? 16 : 0;
+      return each([=](Bits x, Bits y, Bits z, bool) {
+        return fused(widened(x >> a_shift), widened(y >> b_shift), z);
+      });
+    }
+    a = converted(step.a, a, true, converted_[0]);
+    b = converted(step.b, b, false, converted_[1]);
+    with_op(step.op, each);
   }
 
   Units& units_;
