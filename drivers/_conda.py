@@ -2,6 +2,7 @@
 
 The files go to FOLDER, patched to work once it is renamed to PREFIX. This is a process of its own
 because rattler's threads cannot be interrupted, and would go on writing after Ctrl-C.
+Progress goes to stderr, if that is a terminal, and the cause of a failure to stdout.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ async def install(folder: Path, prefix: Path, specs: list[str]) -> None:
         records = await rattler.solve(
             ["conda-forge"],
             specs,
-            gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
+            gateway=rattler.Gateway(cache_dir=Path(downloads, "index"), show_progress=True),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(
@@ -25,7 +26,7 @@ async def install(folder: Path, prefix: Path, specs: list[str]) -> None:
             folder,
             alternative_target_prefix=prefix,
             cache_dir=Path(downloads, "packages"),
-            show_progress=False,
+            show_progress=True,
         )
 
 
@@ -33,4 +34,5 @@ if __name__ == "__main__":
     try:
         asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
     except Exception as error:  # Rattler's exceptions share no base class.
-        sys.exit(" ".join(str(error).split()))
+        print(*str(error).split())
+        sys.exit(1)

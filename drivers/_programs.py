@@ -147,7 +147,7 @@ def _install(source: _Source, folder: Path) -> None:
     installer = [sys.executable, "-P", Path(__file__).with_name("_conda.py")]
     spec = f"{source.package} {source.pin}.*"
     try:
-        run([*installer, folder, prefix, spec], timeout=INSTALL_TIMEOUT, what=what)
+        run([*installer, folder, prefix, spec], timeout=INSTALL_TIMEOUT, what=what, stderr=None)
     except ProgramError as error:
         raise CglaError(
             f"cannot download {what} ({error.cause}); check the network, or put it on PATH"
@@ -161,12 +161,14 @@ def run(
     cwd: Path | None = None,
     timeout: float,
     what: str,
+    stderr: int | None = subprocess.STDOUT,
 ) -> str:
     """Run a program to its end and return its stdout and stderr, interleaved.
 
     `what` completes "... failed" in the `ProgramError`, for example "building the simulator".
+    With `stderr=None`, the program's stderr goes to the user instead.
     """
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": stderr}
     with started(argv, what=what, env=env, cwd=cwd, **streams) as process:
         try:
             output = process.communicate(timeout=timeout)[0].decode(errors="replace")

@@ -1,3 +1,7 @@
+import os
+import pty
+import sys
+
 import pytest
 from cgla.drivers import _programs
 from cgla.drivers._errors import CglaError
@@ -33,6 +37,19 @@ def test_a_program_is_fetched_and_works_where_it_lands(bare_machine):
     flite.path.unlink()
     with pytest.raises(CglaError, match="damaged; delete"):
         _programs.find("flite")
+
+
+def test_a_download_draws_a_bar_on_a_terminal(bare_machine, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    shown = bytearray()
+
+    def read(terminal):
+        shown.extend(data := os.read(terminal, 4096))
+        return data
+
+    code = "from cgla.drivers import _programs; _programs.find('flite')"
+    assert pty.spawn([sys.executable, "-c", code], read) == 0
+    assert b"download & extract" in shown
 
 
 def test_no_network_is_one_line_and_leaves_no_entry(bare_machine, monkeypatch):

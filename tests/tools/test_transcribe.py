@@ -16,6 +16,7 @@ from cgla.drivers.ggml._trace import Trace
 from cgla.drivers.ggml._whisper_models import model_file
 from cgla.tools._speech import DEMO_WORDS, demo_clip, transcribe
 from processes import CGLA, cgla, failure, is_running, script, wait_for
+from recordings import FORMATS, encode
 
 SHORT = ["-ac", "256"]  # The clip fills only a tenth of Whisper's window.
 
@@ -97,6 +98,21 @@ def test_whispers_own_outputs_land_beside_the_audio(clip, tmp_path):
 def test_a_multilingual_model(clip):
     words = transcribe(clip, model="tiny", flags=["-l", "auto"])
     assert "brown fox jumps over the lazy dog" in words
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "codec", "rate", "layout"), FORMATS)
+def test_every_format_gives_the_same_words(clip, tmp_path, name, codec, rate, layout):
+    with wave.open(str(clip)) as wav:
+        samples = np.frombuffer(wav.readframes(wav.getnframes()), "<i2") / 32768
+        path = encode(samples, wav.getframerate(), tmp_path / name, codec, rate, layout)
+    assert transcribe(path, flags=SHORT) == DEMO_WORDS
+
+
+@pytest.mark.slow
+def test_silence_has_few_words(tmp_path):
+    path = encode(np.zeros(80_000), 16_000, tmp_path / "a.wav", "pcm_s16le", 16_000, "mono")
+    assert len(transcribe(path).split()) <= 2
 
 
 def test_a_click_has_no_words(clip, tmp_path):

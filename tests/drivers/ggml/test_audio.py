@@ -1,36 +1,18 @@
 import io
 import wave
 
-import av
 import numpy as np
 import pytest
 from cgla.drivers._errors import CglaError
 from cgla.drivers.ggml import _audio
+from recordings import FORMATS, encode
 
 SECONDS, HERTZ, LEVEL = 3, 440, 0.25
-FORMATS = [
-    ("a.wav", "pcm_s16le", 16_000, "mono"),
-    ("a b é.WAV", "pcm_s24le", 96_000, "stereo"),
-    ("a.wav", "pcm_u8", 22_050, "mono"),
-    ("a.wav", "pcm_f32le", 44_100, "stereo"),
-    ("a.wav", "pcm_mulaw", 8000, "mono"),
-    ("a.flac", "flac", 44_100, "stereo"),
-    ("a.mp3", "libmp3lame", 44_100, "stereo"),
-    ("a.opus", "libopus", 48_000, "mono"),
-    ("a.m4a", "aac", 44_100, "stereo"),
-    ("a.mkv", "aac", 48_000, "stereo"),
-]
 
 
 def tone(path, codec="pcm_s16le", rate=16_000, layout="mono"):
     samples = LEVEL * np.sin(2 * np.pi * HERTZ * np.arange(SECONDS * rate) / rate)
-    channels = np.tile(samples.astype(np.float32), (1 + (layout == "stereo"), 1))
-    frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
-    frame.rate, frame.pts = rate, 0
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, rate, layout=layout)
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    return path
+    return encode(samples, rate, path, codec, rate, layout)
 
 
 def read(path, **options):
