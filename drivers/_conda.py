@@ -14,7 +14,8 @@ import rattler
 
 
 async def install(folder: Path, prefix: Path, specs: list[str]) -> None:
-    with tempfile.TemporaryDirectory(dir=folder) as downloads:
+    # After a failure, rattler's threads may still be writing there.
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as downloads:
         records = await rattler.solve(
             ["conda-forge"],
             specs,

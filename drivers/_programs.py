@@ -150,7 +150,8 @@ def _install(source: _Source, folder: Path) -> None:
         run([*installer, folder, prefix, spec], timeout=INSTALL_TIMEOUT, what=what, stderr=None)
     except ProgramError as error:
         raise CglaError(
-            f"cannot download {what} ({error.cause}); check the network, or put it on PATH"
+            f"cannot download {what} ({error.cause}); check the network and the free space, or put"
+            " it on PATH"
         ) from error
 
 

@@ -1,6 +1,7 @@
 """Files from the Hugging Face hub."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ def download(repository: str, names: Sequence[str], folder: Path) -> None:
     from huggingface_hub import hf_hub_download, logging
 
     logging.set_verbosity_error()  # It logs each retry.
+    warnings.filterwarnings("ignore", "Not enough free disk space")  # The failure then says so.
     print(f"Downloading {repository} from the Hugging Face hub", file=sys.stderr)
     for name in names:
         try:
