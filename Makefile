@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# Pyright cannot follow an editable install, so the examples find the packages here.
+LINKED := .venv/linked/cgla
 DEMO := build/demo
 
 .PHONY: test test-all lint demo
@@ -28,4 +30,5 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	mkdir -p $(LINKED) && ln -sfr rtl drivers fpga sim tools $(LINKED)
 	touch $@

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import ModuleType
 
 import filelock
 import platformdirs
@@ -15,6 +16,7 @@ import platformdirs
 from ._errors import CglaError
 
 LOCK_TIMEOUT = 3600  # Seconds: longer than the slowest download or build.
+_SOURCE_SUFFIXES = (".py", ".h", ".cpp")
 
 
 def root() -> Path:
@@ -33,6 +35,12 @@ def content_key(*parts: str | bytes) -> str:
     for part in parts:
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
     return digest.hexdigest()[:24]
+
+
+def code_key(*packages: ModuleType) -> str:
+    """Changes with any edit to the packages' sources."""
+    files = [file for each in packages for file in sorted(Path(each.__path__[0]).rglob("*"))]
+    return content_key(*(file.read_bytes() for file in files if file.suffix in _SOURCE_SUFFIXES))
 
 
 def stamp_key(path: Path, files: Iterable[Path]) -> str:

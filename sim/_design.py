@@ -2,7 +2,6 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
 
 from .. import rtl
 from ..drivers import _cache
@@ -19,9 +18,5 @@ def design_file(config: Config) -> Path:
 
         (folder / _FILE).write_text(design_text(config))
 
-    key = _cache.content_key(repr(config), version("amaranth"), *package_sources(rtl))
+    key = _cache.content_key(repr(config), version("amaranth"), _cache.code_key(rtl))
     return _cache.cached("verilog", key, build) / _FILE
-
-
-def package_sources(package: ModuleType) -> list[bytes]:
-    return [path.read_bytes() for path in sorted(Path(package.__path__[0]).rglob("*.py"))]

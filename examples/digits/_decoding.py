@@ -103,8 +103,9 @@ def _search(
     device: Device, model: Model, scores: np.ndarray, entry: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """`viterbi` for each `[recording, digit, state, frame]`. A short line takes chains in parts."""
+    frames = scores.shape[-1]
     best, start = np.full(scores.shape, -np.inf, np.float32), np.zeros(scores.shape, np.int32)
-    best[:, :, :2], start[:] = entry[:, None, None], np.arange(scores.shape[-1])
+    best[:, :, :2], start[:] = entry[:, None, None], np.arange(frames)
     stay, leave = np.log(model.stays[CHAINS]), np.log1p(-model.stays[CHAINS])
     units = device.config.units
     for first in range(0, CHAINS.shape[1], units):
@@ -115,7 +116,7 @@ def _search(
         advance = _delayed(leave[part[1:]], -np.inf)  # Nothing passes from one HMM to the next.
         depth = advance.shape[1]
         stacked = depth * math.gcd(DIGITS, units // depth)  # Rows along the line.
-        streams = [x[part].reshape(len(x), -1, stacked, x.shape[-1]) for x in (scores, best, start)]
+        streams = [x[part].reshape(len(x), -1, stacked, frames) for x in (scores, best, start)]
         scalars = [x.reshape(-1, stacked) for x in (stay[part[1:]], advance)]
         found = device.run(viterbi, *streams, *scalars)
         best[part], start[part] = (x.reshape(best[part].shape) for x in found)

@@ -132,7 +132,5 @@ def _cost(code_key: str, workload: Workload, point: Point) -> Cost:
 @functools.cache
 def _code_key() -> str:
     """Changes with any source that could change a cost."""
-    folders = [Path(package.__path__[0]) for package in (rtl, drivers, sim)]
-    files = [file for folder in folders for file in sorted(folder.rglob("*"))]
-    files += [Path(__file__).with_name(name) for name in ("_point.py", "_planning.py")]
-    return _cache.content_key(*(f.read_bytes() for f in files if f.suffix in (".py", ".h", ".cpp")))
+    own = [Path(__file__).with_name(name).read_bytes() for name in ("_point.py", "_planning.py")]
+    return _cache.content_key(_cache.code_key(rtl, drivers, sim), *own)
