@@ -65,7 +65,6 @@ class Executor:
         self.counters = Counters()
         self.seconds: dict[str, float] = dict.fromkeys(("pack", "send", "wait", "unpack"), 0.0)
         self.cpu_seconds = self.seconds.copy()
-        self.last_lists: Sequence[CommandList] = ()
         self.on_job: Callable[[Sequence[CommandList]], None] | None = None
 
     @contextmanager
@@ -85,7 +84,6 @@ class Executor:
         self._lanes.quiesce()
         lists = [self._needed(lane, job) for lane in range(len(job.lists))]
         announce_job(self._link, lists, dict(enumerate(inputs, FIRST_INPUT)))
-        self.last_lists = lists
         if self.on_job:
             self.on_job(lists)
         images, self._images = self._images, {}  # A failure leaves the units' state unknown.

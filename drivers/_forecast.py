@@ -11,8 +11,7 @@ from ._link import Link
 from ._memory import Resident
 
 LONG_SECONDS = 30
-# Whisper tiny.en with Q8_0 weights, measured on the ULX3S's lane and device memory.
-_MACS_PER_BYTE = 30
+_MACS_PER_BYTE = 6  # Whisper tiny.en in Q8_0 has 5 on a board of four units, and 7 on one of eight.
 _WORDS_COLUMN = _isa.Transfer.as_shape()["words"].offset // 32
 
 

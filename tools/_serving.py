@@ -13,6 +13,7 @@ from rich.console import Console
 from ..drivers import Device
 from ..drivers._errors import CglaError
 from ..drivers._files import check_writable
+from ..drivers._forecast import announce_run
 from ..drivers.ggml._profile import Profile
 from ..drivers.ggml._server import Server
 from ..sim._check import Check
@@ -61,6 +62,8 @@ def serving(
     check = None if options.check is None else Check(options.check)
     if check:
         server.on_operands = check.offer
+    if expected_macs:
+        announce_run(device._link, expected_macs)
     with _progress(expected_macs) as on_progress:
         if not quiet:
             server.listeners.append(lambda _: on_progress(sum(server.recorder.macs.values())))
