@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ._axi import AXI_LITE
-from ._hdl import staged
+from ._hdl import delayed
 from ._register_map import IDENTITY, LANE_BYTES, Control, Counter, Register
 from ._sequencer import HOST
 
@@ -44,7 +44,7 @@ class Registers(wiring.Component):
         for counter in Counter:
             name = counter.name.lower()
             count = Signal(64, name=name)
-            gain = staged(m, Mux(host.busy, getattr(self.gains, name), 0), f"{name}_gain")
+            gain = delayed(m, Mux(host.busy, getattr(self.gains, name), 0), f"{name}_gain")
             m.d.sync += count.eq(Mux(host.ring & ~host.busy, 0, count + gain))
             values |= {counter.value: count[:32], counter.value + 4: count[32:]}
 

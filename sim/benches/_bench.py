@@ -63,9 +63,9 @@ class Bench:
         """Wait until mid-clock, when outputs have settled and inputs may change."""
         await FallingEdge(self.dut.clk)
 
-    async def reset(self) -> None:
+    async def reset(self, *, length: int = 2) -> None:
         self.drive(rst=1)
-        await ClockCycles(self.dut.clk, 2)
+        await ClockCycles(self.dut.clk, length)
         await self.tick()
         self.drive(rst=0)
 

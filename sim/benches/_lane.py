@@ -219,7 +219,8 @@ async def reset_in_mid_transfer(bench: Bench) -> None:
     async def reset_later() -> None:
         await RisingEdge(getattr(bench.dut, f"{manager_names(bench.config.lanes)[0]}_arvalid"))
         await clocks(int(bench.rng.integers(150, 190)))
-        await rig.link.reset()
+        await bench.tick()
+        await rig.link.reset(length=1)  # Too short to flush a register that has no reset.
 
     def run(program: Program) -> str:
         lanes = Lanes(rig.link)

@@ -35,8 +35,8 @@ class TopLink(Link):
     def open(cls, options: Mapping[str, Any], port: str | None) -> Self:
         raise ValueError("only a testbench can open this link; use the backend cocotb")
 
-    async def reset(self) -> None:
-        await self._bench.reset()
+    async def reset(self, *, length: int = 2) -> None:
+        await self._bench.reset(length=length)
         for memory in self.memories:
             memory.restart()
 
