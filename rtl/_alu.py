@@ -68,10 +68,12 @@ class Alu(wiring.Component):
             b = staged(m, Mux(self.op.matches(Op.FADD, Op.FSUB), ONE, b), "b_converted")
         op = delayed(m, self.op, "multiply_op")
         fused = delayed(m, is_fused, "multiply_fused")
+        dotted = delayed(m, self.op == Op.DOT, "multiply_dotted")
 
         # Multiply, or find the term that an integer op adds.
         m.d.comb += [
             fma.start.eq(fused),
+            fma.start_dot.eq(dotted),
             fma.a.eq(Mux(op.matches(Op.FNMA, Op.FSUB), a ^ SIGN, a)),
             fma.b.eq(b),
         ]
@@ -83,11 +85,6 @@ class Alu(wiring.Component):
                         m.d.sync += term.eq(function(a, b))
             with m.Default():
                 m.d.sync += term.eq(0)
-        with m.If(op == Op.DOT):
-            p = [
-                a.word_select(n, 8).as_signed() * b.word_select(n, 8).as_signed() for n in range(4)
-            ]
-            pairs = [staged(m, p[n] + p[n + 1], f"pair{n}") for n in (0, 2)]
         a_is_zero = staged(m, a == 0, "a_is_zero")
         has_no_addend = staged(m, op == Op.FMUL, "has_no_addend")
         op = delayed(m, op, "align_op")
@@ -106,7 +103,7 @@ class Alu(wiring.Component):
                 with m.Case(Op.SELECT):
                     m.d.sync += plain.eq(Mux(a_is_zero, self.c, term))
             with m.Default():
-                m.d.sync += plain.eq(Mux(op == Op.DOT, pairs[0] + pairs[1], term) + self.c)
+                m.d.sync += plain.eq(Mux(op == Op.DOT, fma.dot, term) + self.c)
         fused = delayed(m, fused, "add_fused")
 
         # Wait for the FMA to add, normalise and round.

@@ -1,14 +1,13 @@
 """The FP32 fused multiply-add."""
 
-from amaranth import C, Cat, Module, Mux
+from amaranth import C, Cat, Module, Mux, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ._float import INFINITY, Float32, magnitude_to_round, shift_out_signs, shift_right_sticky
 from ._hdl import delayed, staged, wire
 from ._isa import NAN
-
-_SPLIT = 18  # The width of an FPGA's multiplier. The partial products are summed a stage later.
+from ._multiplier import Multiplier
 
 
 class Fma(wiring.Component):
@@ -21,6 +20,8 @@ class Fma(wiring.Component):
     The smaller term is shifted right rather than the addend across the product, which keeps the
     datapath at 51 bits: fewer LUTs, and one machine word in a simulator. A negative sum stays in
     two's complement until it is rounded, so there is one adder.
+
+    `start_dot`, in place of `start`, borrows the multipliers for `dot`, which comes a clock later.
     """
 
     start: In(1)
@@ -28,6 +29,8 @@ class Fma(wiring.Component):
     b: In(32)
     c: In(32)
     result: Out(32)
+    start_dot: In(1)
+    dot: Out(signed(18))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -37,12 +40,16 @@ class Fma(wiring.Component):
         normalising = delayed(m, adding, "normalising")
 
         # Multiply. An exponent is that of its significand's top bit, with FP32's bias.
+        m.submodules.multiplier = multiplier = Multiplier()
+        m.d.comb += [
+            multiplier.start.eq(self.start | self.start_dot),
+            multiplier.bytewise.eq(self.start_dot),
+            multiplier.a.eq(self.a),
+            multiplier.b.eq(self.b),
+            self.dot.eq(multiplier.dot),
+        ]
         with m.If(self.start):
             is_zero, is_special = a.is_zero | b.is_zero, a.is_special | b.is_special
-            a_low, a_high = a.significand[:_SPLIT], a.significand[_SPLIT:]
-            b_low, b_high = b.significand[:_SPLIT], b.significand[_SPLIT:]
-            outer = staged(m, Mux(is_zero, 0, Cat(a_low * b_low, a_high * b_high)), "outer")
-            cross = staged(m, Mux(is_zero, 0, a_low * b_high + a_high * b_low), "cross")
             exponent = Mux(is_zero, -1, a.exponent + b.exponent - 126)
             product_exponent = staged(m, exponent, "product_exponent")
             product_sign = staged(m, a.sign ^ b.sign, "product_sign")
@@ -52,7 +59,7 @@ class Fma(wiring.Component):
         # Align to within a byte. Two extra bits suffice: a term that loses any is too small
         # to cancel the other. `~gap` is one short of `-gap`, so a trailing product starts shifted.
         with m.If(aligning):
-            product = Cat(outer[:_SPLIT], (outer[_SPLIT:] + cross)[: 48 - _SPLIT])
+            product = multiplier.product
             gap = (product_exponent - c.exponent)[:10]
             product_leads = c.is_zero | ~gap[9]
             addend = Mux(c.is_zero, 0, Cat(C(0, 26), c.significand))
