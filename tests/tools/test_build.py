@@ -30,9 +30,9 @@ def test_a_bad_request_gives_one_line(flags, cause, tmp_path):
 
 @pytest.mark.slow
 def test_a_design_that_does_not_fit_names_the_resource(tmp_path):
-    result = cgla("build", "--board", "ulx3s-45f", "--units", "6", "-o", tmp_path)
+    result = cgla("build", "--board", "ulx3s-45f", "--units", "8", "-o", tmp_path)
     assert result.returncode == 1
-    assert result.stderr.endswith("96 multipliers, and the ulx3s-45f has 72; try --units 4\n")
+    assert result.stderr.endswith(" LUT4s, and the ulx3s-45f has 43,848; try --units 5\n")
     assert [path.name for path in tmp_path.iterdir()] == ["yosys.log"]
 
 
