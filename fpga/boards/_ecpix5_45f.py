@@ -9,7 +9,7 @@ BOARD = Board(
     platform=ECPIX545Platform,
     loader_name="ecpix5",
     config=Config(units=4, lmm_kb=16, bus_bits=64, features=()),
-    clock_mhz=60,
+    clock_mhz=70,
     memory_kb=32,
     reset_button="rst",
     led=lambda platform, index: platform.request("rgb_led", index, dir="-").g,
