@@ -8,8 +8,9 @@ from pathlib import Path
 from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 
 from ...drivers import _programs
+from ...fpga._toolchain import installed, yowasp_environment
 from . import _properties
-from ._yosys import TIMEOUT, tool
+from ._yosys import TIMEOUT
 
 _TASK = """
 [options]
@@ -54,13 +55,14 @@ def _run(proof: Proof, mode: str, depth: int, folder: Path) -> str:
     (folder / "properties.il").write_text(rtlil.convert(module, ports=inputs))
     (folder / f"{mode}.sby").write_text(_TASK.format(mode=mode, depth=depth))
     helpers = {"yosys": "yosys", "smtbmc": "yosys-smtbmc", "witness": "yosys-witness"}
+    path = os.pathsep.join([str(installed("z3").parent), *os.get_exec_path()])
     output = _programs.run(
         [
-            tool("yowasp-sby"),
+            installed("yowasp-sby"),
             *(f"--{f}=yowasp-{name}" for f, name in helpers.items()),
             f"{mode}.sby",
         ],
-        env=os.environ | {"PATH": os.pathsep.join([str(tool("z3").parent), *os.get_exec_path()])},
+        env=yowasp_environment("yosys") | {"PATH": path},
         cwd=folder,
         timeout=TIMEOUT,
         what=f"proving {proof.__name__}",
