@@ -140,14 +140,18 @@ def _from_prefix(name: str, prefix: Path) -> Program:
     return Program(path, json.loads(record.read_text())["version"].replace("_", "."), prefix)
 
 
+def download(specs: Sequence[str], folder: Path, prefix: Path, *, what: str) -> None:
+    """Put conda packages in `folder`, to run from `prefix`, and show the progress."""
+    print(f"Downloading {what} into {prefix}", file=sys.stderr)
+    argv = [sys.executable, "-P", Path(__file__).with_name("_conda.py"), folder, prefix, *specs]
+    run(argv, timeout=INSTALL_TIMEOUT, what=f"downloading {what}", stderr=None)
+
+
 def _install(source: _Source, folder: Path) -> None:
     what = f"{source.package} {source.pin} from conda-forge"
     prefix = _cache.entry("programs", _key(source))
-    print(f"Downloading {what} into {prefix}", file=sys.stderr)
-    installer = [sys.executable, "-P", Path(__file__).with_name("_conda.py")]
-    spec = f"{source.package} {source.pin}.*"
     try:
-        run([*installer, folder, prefix, spec], timeout=INSTALL_TIMEOUT, what=what, stderr=None)
+        download([f"{source.package} {source.pin}.*"], folder, prefix, what=what)
     except ProgramError as error:
         raise CglaError(
             f"cannot download {what} ({error.cause}); check the network and the free space, or put"

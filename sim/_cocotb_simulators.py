@@ -106,10 +106,8 @@ def _fst_flags() -> list[str]:
     """Verilator's FST writer needs two libraries that its packages do not bring."""
 
     def install(folder: Path) -> None:
-        installer = [sys.executable, "-P", Path(_programs.__file__).with_name("_conda.py")]
-        argv = [*installer, folder, _cache.entry("programs", "fst"), "lz4-c", "zlib"]
-        what = "downloading LZ4 and zlib from conda-forge"
-        _programs.run(argv, timeout=_programs.INSTALL_TIMEOUT, what=what)
+        what = "LZ4 and zlib from conda-forge"
+        _programs.download(["lz4-c", "zlib"], folder, _cache.entry("programs", "fst"), what=what)
 
     prefix = _cache.cached("programs", "fst", install)
     linking = f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"
