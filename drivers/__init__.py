@@ -1,9 +1,8 @@
 """The host side: one driver for every link."""
 
-from ._counters import Counters
+from ._compiler import Weights
 from ._device import Device, open_device
-from ._errors import DeviceError
-from ._link import Link
-from .matmul._weights import Weights
+from ._host import DeviceError
+from ._runtime import Counters, Link
 
 __all__ = ["Counters", "Device", "DeviceError", "Link", "Weights", "open_device"]

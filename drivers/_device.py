@@ -9,16 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from ..rtl import Config
-from ._counters import Counters
-from ._errors import DeviceError
-from ._executor import Executor
-from ._link import Link
-from .kernels._matmul_type import MatmulType
+from ._compiler import Kernel, MatmulType, Weights, matmul, run
+from ._host import DeviceError
+from ._runtime import Counters, Executor, Link
 from .kernels._matmul_types import MATMUL_TYPES
-from .matmul._matmul import matmul
-from .matmul._weights import Weights
-from .rows._kernel import Kernel
-from .rows._run import run
 
 
 class Device:

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..drivers._errors import CglaError
-from ..drivers._programs import ProgramError
+from ..drivers._host import CglaError, ProgramError
 from ..rtl._lane import UNIT_MODULE
 from . import _synthesis
 from ._export import make_folder, write_files

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from ..drivers._errors import CglaError
+from ..drivers._host import CglaError
 from ..rtl import Config
 from . import boards
 from ._board import Board

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from ..drivers import DeviceError
-from ..drivers._encoding import pack, unpack
+from ..drivers._runtime import pack, unpack
 from .gateware import _protocol
 from .gateware._protocol import BAUD, CRC_BYTES, HEADER_BYTES, WRITES, Command, Header, Outcome
 

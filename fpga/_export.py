@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..drivers._errors import CglaError
-from ..drivers._files import atomic_write, check_writable
+from ..drivers._host import CglaError, atomic_write, check_writable
 from ..rtl import Config
 from ..rtl._top import manager_names
 from ..rtl._verilog import design_text

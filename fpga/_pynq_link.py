@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..drivers import DeviceError, Link
-from ..drivers._encoding import pack, unpack
+from ..drivers._runtime import pack, unpack
 from ..rtl._register_map import ADDRESS_BITS, IDENTITY, LANE_BYTES, ConfigWord, Control, Register
 from ._waiting import Registers, wait_for_lane
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ..drivers._errors import CglaError
+from ..drivers._host import CglaError
 
 BITSTREAM, REPORT = "cgla.bit", "report.json"
 FORMAT = 1

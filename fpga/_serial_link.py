@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..drivers import DeviceError, Link
-from ..drivers._encoding import unpack
+from ..drivers._runtime import unpack
 from ..rtl._register_map import LANE_BYTES, ConfigWord, Counter, Register, Status
 from ._exchange import Exchange, Line
 from ._serial_line import SerialLine

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..drivers._errors import CglaError
+from ..drivers._host import CglaError
 from ..rtl import Config
 from ..rtl._verilog import design_text, module_text, without_initial_zeros
 from ._board import Board

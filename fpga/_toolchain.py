@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from ..drivers import _cache, _native, _programs
-from ..drivers._errors import CglaError
+from ..drivers._host import CglaError, cache, programs
+from ..drivers._host import native as _native
 
 TOOLS = ("yosys", "nextpnr-ecp5", "ecppack")
 TIMEOUT = 6 * 3600  # Seconds.
@@ -29,7 +29,7 @@ class Toolchain:
         tool, *arguments = command
         argv = [self._path(tool), *arguments]
         env = None if self.native else yowasp_environment(tool)
-        return _programs.run(argv, env=env, cwd=folder, timeout=timeout, what=what or tool)
+        return programs.run(argv, env=env, cwd=folder, timeout=timeout, what=what or tool)
 
     def versions(self) -> dict[str, str]:
         return {tool: self._version(tool) for tool in TOOLS}
@@ -64,7 +64,7 @@ def yowasp_environment(tool: str) -> dict[str, str]:
     def build(folder: Path) -> None:
         print(f"Compiling {tool} for this machine", file=sys.stderr)
         argv = [installed(f"yowasp-{tool}"), "--version"]
-        _programs.run(argv, env=using(folder), timeout=TIMEOUT, what=f"compiling {tool}")
+        programs.run(argv, env=using(folder), timeout=TIMEOUT, what=f"compiling {tool}")
 
-    key = _cache.content_key(*map(version, _YOWASP_PACKAGES), _native.cpu_identity())
-    return using(_cache.cached("yowasp", f"{tool}-{key}", build))
+    key = cache.content_key(*map(version, _YOWASP_PACKAGES), _native.cpu_identity())
+    return using(cache.cached("yowasp", f"{tool}-{key}", build))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from ..drivers import DeviceError
-from ..drivers._encoding import unpack
+from ..drivers._runtime import unpack
 from ..rtl._register_map import Counter, Register, Status
 
 _LONGEST_PAUSE = 0.01  # Seconds.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..drivers import DeviceError, open_device
-from ..drivers._errors import CglaError
+from ..drivers._host import CglaError
 from ..rtl import Config
 from ._replay import first_difference
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..drivers import Device, DeviceError, open_device
-from ..drivers.ggml import _oracle
-from ..drivers.ggml._trace import Sample, Trace
+from ..drivers._ggml import oracle
+from ..drivers._recording import Sample, Trace
 
 TOLERANCE = 1e-5  # Of the sum of |w·x|.
 
@@ -47,7 +47,7 @@ def _replay_sample(device: Device, model: Device, sample: Sample) -> Replayed:
     except ValueError as error:
         raise DeviceError(f"the lane cannot run the trace's {name}: {error}") from error
     with np.errstate(all="ignore"):
-        errors = np.abs(y - sample.expected.astype(np.float64)) / _oracle.magnitudes(*operands)
+        errors = np.abs(y - sample.expected.astype(np.float64)) / oracle.magnitudes(*operands)
     errors[(y == sample.expected) | (np.isnan(y) & np.isnan(sample.expected))] = 0
     far_from_ggml = np.where(errors <= TOLERANCE, y, sample.expected)
     failure = first_difference(y, model.matmul(*operands), "model")

@@ -12,8 +12,8 @@ from cgla.fpga._exchange import END, decode, encode
 from cgla.fpga._target import Target
 from cgla.fpga.gateware._protocol import VERSION, Command, Outcome
 from cgla.rtl import Config
-from cgla.sim._model import ModelLink
-from cgla.sim._virtual_board import QUIET_CLOCKS, pseudo_terminal
+from cgla.sim._board.virtual_board import QUIET_CLOCKS, pseudo_terminal
+from cgla.sim._model.link import ModelLink
 from lanes import TINY
 from processes import CGLA
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from cgla.drivers import open_device
-from cgla.drivers.ggml._op import Op
+from cgla.drivers._recording.op import Op
 from cgla.tools._serving import RunOptions, serving
 from gguf import GGMLQuantizationType, quantize
 

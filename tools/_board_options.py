@@ -15,7 +15,7 @@ ClockMhz = Annotated[
 
 
 def chosen_target(lane: LaneOptions, clock_mhz: int | None) -> "Target":
-    from ..drivers._errors import CglaError
+    from ..drivers._host import CglaError
     from ..fpga._boards import board_names
     from ..fpga._target import Target
 

@@ -84,7 +84,7 @@ def with_lane_options(*, backend: str | None = "model") -> Callable[[Command], C
 
 
 def _checked(make: Callable[..., Any], **arguments: Any) -> Any:
-    from ..drivers._errors import CglaError
+    from ..drivers._host import CglaError
 
     try:
         return make(**arguments)

@@ -12,17 +12,26 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from ..drivers._errors import CglaError
+from ..drivers._compiler import (
+    EXPANDED,
+    RESULT,
+    SHARED,
+    SPREAD,
+    THREADS,
+    Argument,
+    Constant,
+    Kernel,
+    MatmulType,
+    MixedTypes,
+    Program,
+    compile_kernel,
+    dataflows,
+    listing,
+    program,
+)
+from ..drivers._host import CglaError
 from ..drivers.kernels import MappingError, Table, _flash, _layers, _transpose
-from ..drivers.kernels._matmul_type import MatmulType
 from ..drivers.kernels._matmul_types import MATMUL_TYPES
-from ..drivers.mapper._graph import MixedTypes
-from ..drivers.mapper._listing import listing
-from ..drivers.mapper._placement import Program
-from ..drivers.matmul._dataflow import EXPANDED, RESULT, SHARED, SPREAD, dataflows, program
-from ..drivers.rows._kernel import Argument, Constant, Kernel
-from ..drivers.rows._segments import compile_kernel
-from ..drivers.rows._tiles import THREADS
 from ..rtl._config import Config
 from ..rtl._isa import COLUMNS
 

@@ -11,11 +11,10 @@ from rich import progress
 from rich.console import Console
 
 from ..drivers import Device
-from ..drivers._errors import CglaError
-from ..drivers._files import check_writable
-from ..drivers._forecast import announce_run
-from ..drivers.ggml._profile import Profile
-from ..drivers.ggml._server import Server
+from ..drivers._ggml import Server
+from ..drivers._host import CglaError, check_writable
+from ..drivers._recording import Profile
+from ..drivers._runtime import announce_run
 from ..sim._check import Check
 from ._options import DEFAULT_CLOCK_MHZ
 from .codesign._findings import clock_source, stage_lines, time_estimate

@@ -8,20 +8,18 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..drivers import _cache
-from ..drivers._errors import CglaError
-from ..drivers._files import atomic_write, check_writable
-from ..drivers.ggml import _trace
+from ..drivers._host import CglaError, atomic_write, cache, check_writable
+from ..drivers._recording import trace as _trace
 from ..rtl import Config
-from ..sim._bench_runner import (
+from ..sim._cocotb import (
     LOG_FILE,
     RESULTS_FILE,
     SMALL_LANE,
+    WAVES_FILE,
     Outcome,
     compile_bench,
     run_bench,
 )
-from ..sim._cocotb_simulators import WAVES_FILE
 from ..sim._replay import Replayed, replay
 from ..sim.benches._settings import Settings
 from ._lane_options import LaneOptions
@@ -41,8 +39,8 @@ def whisper_trace() -> Path:
         print("Recording a trace of Whisper", file=sys.stderr)
         transcribe(demo_clip(), flags=_TRACE_FLAGS, trace=folder / "whisper.trace")
 
-    key = _cache.content_key(str(_trace.FORMAT), DEFAULT_MODEL, *_TRACE_FLAGS)
-    return _cache.cached("traces", key, record) / "whisper.trace"
+    key = cache.content_key(str(_trace.FORMAT), DEFAULT_MODEL, *_TRACE_FLAGS)
+    return cache.cached("traces", key, record) / "whisper.trace"
 
 
 def simulate(

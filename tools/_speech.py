@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..drivers import Device, _cache, _programs, open_device
-from ..drivers._errors import CglaError
-from ..drivers._files import atomic_write
-from ..drivers.ggml import _audio, _whisper
-from ..drivers.ggml._whisper_models import model_file
+from ..drivers import Device, open_device
+from ..drivers._host import CglaError, atomic_write, cache, programs
+from ..drivers._models import audio as _audio
+from ..drivers._models import model_file, whisper
 from ._options import DEFAULT_MODEL
 from ._serving import RunOptions, serving
 
@@ -42,12 +41,12 @@ def transcribe(
 
     run_options = RunOptions(**options)
     with tempfile.TemporaryFile() as wav:
-        seconds = _audio.write_wav(audio, wav, stereo=_whisper.wants_stereo(flags))
+        seconds = _audio.write_wav(audio, wav, stereo=whisper.wants_stereo(flags))
         with open_lane() as device:
             weights = model_file(model, quant)
-            macs = _whisper.expected_macs(weights, seconds, flags)
+            macs = whisper.expected_macs(weights, seconds, flags)
             with serving(device, run_options, expected_macs=macs) as server:
-                _whisper.transcribe(wav, audio, weights, flags, server, keep)
+                whisper.transcribe(wav, audio, weights, flags, server, keep)
     return "\n".join(lines)
 
 
@@ -55,11 +54,11 @@ def demo_clip() -> Path:
     """A WAV file in the cache, in which the Flite synthesiser says `DEMO_WORDS`."""
 
     def speak(folder: Path) -> None:
-        flite = _programs.find("flite")
+        flite = programs.find("flite")
         argv = [flite.path, "-voice", DEMO_VOICE, "-t", DEMO_WORDS, "-o", folder / "demo.wav"]
-        _programs.run(argv, env=flite.env, timeout=SPEAK_TIMEOUT, what="making the demo clip")
+        programs.run(argv, env=flite.env, timeout=SPEAK_TIMEOUT, what="making the demo clip")
 
-    return _cache.cached("clips", _cache.content_key(DEMO_WORDS, DEMO_VOICE), speak) / "demo.wav"
+    return cache.cached("clips", cache.content_key(DEMO_WORDS, DEMO_VOICE), speak) / "demo.wav"
 
 
 if __name__ == "__main__":

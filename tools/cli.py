@@ -32,7 +32,7 @@ def main() -> NoReturn:
     except typer.TyperException as error:
         _fail(f"{error.format_message().rstrip('.')}; see --help", error.exit_code)
     except Exception as error:
-        from ..drivers._errors import CglaError  # Importing `drivers` is slow.
+        from ..drivers._host import CglaError  # Importing `drivers` is slow.
 
         if isinstance(error, CglaError):
             _fail(str(error), error.exit_status)

@@ -5,13 +5,9 @@ import math
 import numpy as np
 
 from ...rtl._config import Config
-from .._counters import Counters
+from .._compiler import THREADS, MappingError, Stream, Value, exp, kernel, largest, total
 from .._device import Device
-from ..mapper._elementary import exp
-from ..mapper._graph import MappingError
-from ..mapper._language import Value, largest, total
-from ..rows._kernel import Stream, kernel
-from ..rows._tiles import THREADS
+from .._runtime import Counters
 from ._flash import STATE, STEP, Layout, flash_job
 from ._layers import share_of
 

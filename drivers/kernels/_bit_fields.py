@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..mapper._language import Value
+from .._compiler import Value
 
 
 class Space(NamedTuple):

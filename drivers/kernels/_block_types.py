@@ -8,13 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from ..mapper._language import Value
+from .._compiler import Expansion, MatmulType, Value
 from . import _activations, _dot_products
 from ._activations import joined, padded
 from ._bit_fields import BitFields, Space
 from ._block_formats import BlockFormat, SubBlocks
 from ._dot_products import Trip
-from ._matmul_type import Expansion, MatmulType
 
 
 def block_type(name: str, format: BlockFormat) -> MatmulType:

@@ -5,7 +5,7 @@ A kernel gets one trip's 32-bit elements of each. Quants are signed bytes, four 
 
 from collections.abc import Sequence
 
-from ..mapper._language import Value, dot, total
+from .._compiler import Value, dot, total
 
 Trip = Sequence[Value]
 

@@ -10,12 +10,8 @@ from typing import NamedTuple
 
 from ...rtl._config import Config, bank_words
 from ...rtl._isa import COLUMNS, Opcode
-from .._commands import Move, Run, Stage, Walk
-from .._executor import FIRST_INPUT, IMAGE, OUTPUT, Job
-from ..mapper._assembler import Assembler
-from ..mapper._elementary import exp
-from ..mapper._language import Recurrence, Value, last, maximum, total
-from ..mapper._placement import Place, Program
+from .._compiler import Assembler, Place, Program, Recurrence, Value, exp, last, maximum, total
+from .._runtime import FIRST_INPUT, IMAGE, OUTPUT, Job, Move, Run, Stage, Walk
 from . import _dot_products
 from ._layers import LOWEST, share_of
 

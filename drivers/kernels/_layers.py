@@ -5,9 +5,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..mapper._elementary import cos, exp, nearest_integer, rsqrt, sin
-from ..mapper._language import Recurrence, Value, largest, last, maximum, where
-from ..rows._kernel import Scalar, Stream, kernel
+from .._compiler import (
+    Recurrence,
+    Scalar,
+    Stream,
+    Value,
+    cos,
+    exp,
+    kernel,
+    largest,
+    last,
+    maximum,
+    nearest_integer,
+    rsqrt,
+    sin,
+    where,
+)
 
 LOWEST = float(np.finfo(np.float32).min)
 

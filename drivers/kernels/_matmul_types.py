@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from .._compiler import MatmulType
 from . import _activations, _dot_products
 from ._block_formats import BLOCK_FORMATS
 from ._block_types import block_type
-from ._matmul_type import MatmulType
 
 
 def _q8_0_weights(rows: np.ndarray) -> np.ndarray:

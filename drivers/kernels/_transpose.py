@@ -6,13 +6,9 @@ import numpy as np
 
 from ...rtl._config import Config, bank_words
 from ...rtl._isa import COLUMNS, Opcode
-from .._commands import Move, Run, Stage, Walk
+from .._compiler import THREADS, Assembler, Place, Program, by_half
 from .._device import Device
-from .._executor import FIRST_INPUT, IMAGE, OUTPUT, Job
-from ..mapper._assembler import Assembler
-from ..mapper._language import by_half
-from ..mapper._placement import Place, Program
-from ..rows._tiles import THREADS
+from .._runtime import FIRST_INPUT, IMAGE, OUTPUT, Job, Move, Run, Stage, Walk
 
 
 def transpose(device: Device, x: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .._compiler import Kernel
 from .._device import Device
-from ..rows._kernel import Kernel
 from . import _layers
 from ._attention import attention
 from ._transpose import transpose

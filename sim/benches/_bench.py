@@ -16,7 +16,7 @@ from cocotb.simtime import get_sim_time
 from cocotb.triggers import ClockCycles, FallingEdge, Timer
 
 from ...drivers import DeviceError
-from ...drivers.ggml._trace import Trace
+from ...drivers._recording import Trace
 from ._settings import NOTES_FILE, Settings
 
 PERIOD = 10  # Nanoseconds, which are also the simulator's steps.

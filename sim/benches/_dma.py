@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 from cocotbext.axi import AxiResp
 
-from ...drivers._encoding import pack, unpack
+from ...drivers._runtime import pack, unpack
 from ...rtl._config import bank_words, beat_words
 from ...rtl._isa import Fault, Opcode, Transfer
 from ...rtl._line import Action, Beat

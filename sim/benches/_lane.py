@@ -10,8 +10,7 @@ from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiResp
 
 from ...drivers import DeviceError
-from ...drivers._encoding import pack, unpack
-from ...drivers._lanes import Lanes
+from ...drivers._runtime import Lanes, pack, unpack
 from ...rtl import _register_map
 from ...rtl._isa import COLUMNS, COMMAND_BYTES, Access, Fault, Op, Opcode, Source
 from ...rtl._register_map import LANE_BYTES, Control, Counter, Register, Status

@@ -9,10 +9,10 @@ from cocotb.triggers import SimTimeoutError, with_timeout
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
 from ...drivers import DeviceError, Link
-from ...drivers._encoding import unpack
+from ...drivers._runtime import unpack
 from ...rtl._register_map import LANE_BYTES, Register, Status
 from ...rtl._top import manager_names
-from .._native_link import MEMORY_BYTES
+from .._native import MEMORY_BYTES
 from ._bench import PERIOD, Bench, clocks, now
 from ._memory import BusMemory, throttle
 

@@ -9,7 +9,7 @@ import numpy as np
 from cocotb.queue import Queue
 from cocotbext.axi import AxiBurstType, AxiBus, AxiResp, axi_channels
 
-from .._native_link import MEMORY_LATENCY
+from .._native import MEMORY_LATENCY
 from ._bench import Bench, clocks, now
 
 _PAGE_BYTES = 4096

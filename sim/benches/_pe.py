@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...drivers._encoding import pack, unpack
+from ...drivers._runtime import pack, unpack
 from ...rtl import _isa
 from ...rtl._isa import COLUMNS, Access, Op, ops_with
 from ...rtl._line import Pointers, Sent, Slot

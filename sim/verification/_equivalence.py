@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ...drivers._programs import ProgramError
+from ...drivers._host import ProgramError
 from ._mutants import Mutants
 from ._yosys import yosys
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...drivers import _cache
+from ...drivers._host import cache
 from ...rtl._lane import UNIT_MODULE
 from ...rtl._top import LANE_MODULE
 from ...rtl._verilog import TOP_MODULE, without_initial_zeros
@@ -61,7 +61,7 @@ def mutate(verilog: str, count: int, seed: int) -> Mutants:
         (folder / "design.v").write_text(f"{verilog}\n(* blackbox *) {_SELECTOR_HEAD} endmodule")
         yosys(script, folder, what="mutating the lane")
 
-    folder = _cache.cached("mutants", _cache.content_key(verilog, script), build)
+    folder = cache.cached("mutants", cache.content_key(verilog, script), build)
     commands = (folder / "mutants.ys").read_text().splitlines()
     return Mutants(
         verilog=_FALSE_LOOPS + (folder / "mutants.v").read_text() + _SELECTOR,

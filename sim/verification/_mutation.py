@@ -10,13 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from ...drivers import DeviceError, Link
-from ...drivers._programs import ProgramError
+from ...drivers._host import ProgramError
 from ...rtl import Config
 from ...rtl._verilog import TOP_MODULE
-from .._bench_runner import run_bench
-from .._cocotb_simulators import compile_design
+from .._cocotb import compile_design, run_bench
 from .._model import ModelLink
-from .._verilator import VerilatorLink, build_lane
+from .._rtl import VerilatorLink, build_lane
 from ..benches._settings import Settings
 from ._arithmetic import check_cases, fma_batches, op_batches
 from ._bad_programs import bad_programs

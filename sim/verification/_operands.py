@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 from numpy.random import Generator
 
-from ...drivers.ggml._trace import Trace
+from ...drivers._recording import Trace
 from ._softfloat import EXPONENT, SIGN, Bits
 
 _FRACTION = np.uint32(0x7FFFFF)

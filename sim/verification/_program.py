@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...drivers import DeviceError, Link
-from ...drivers._encoding import as_bytes, pack, unpack
+from ...drivers._runtime import as_bytes, pack, unpack
 from ...rtl import Config, _isa
 from ...rtl._config import beat_words
 from ...rtl._isa import Fault, Opcode

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 
-from ...drivers import _programs
+from ...drivers._host import programs
 from ...fpga._toolchain import installed, yowasp_environment
 from . import _properties
 from ._yosys import TIMEOUT
@@ -56,7 +56,7 @@ def _run(proof: Proof, mode: str, depth: int, folder: Path) -> str:
     (folder / f"{mode}.sby").write_text(_TASK.format(mode=mode, depth=depth))
     helpers = {"yosys": "yosys", "smtbmc": "yosys-smtbmc", "witness": "yosys-witness"}
     path = os.pathsep.join([str(installed("z3").parent), *os.get_exec_path()])
-    output = _programs.run(
+    output = programs.run(
         [
             installed("yowasp-sby"),
             *(f"--{f}=yowasp-{name}" for f, name in helpers.items()),

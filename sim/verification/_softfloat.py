@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from softfloatpy import _core
 
-from ...drivers import _native
+from ...drivers._host import native
 from ...rtl._isa import NAN, Format, Op
 
 SIGN, EXPONENT = np.uint32(0x80000000), np.uint32(0x7F800000)
@@ -38,7 +38,7 @@ def result_of(
 
 @functools.cache
 def _libraries() -> tuple[ctypes.CDLL, ctypes.CDLL]:
-    loop = _native.shared_library({"apply.cpp": _APPLY}, "apply.cpp", ["-O2"])
+    loop = native.shared_library({"apply.cpp": _APPLY}, "apply.cpp", ["-O2"])
     return ctypes.CDLL(str(loop)), ctypes.CDLL(_core.__file__)
 
 

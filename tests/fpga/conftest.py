@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 from boards import TINY_TARGET
-from cgla.sim._virtual_board import VirtualBoard
+from cgla.sim._board.virtual_board import VirtualBoard
 
 
 @pytest.fixture(scope="session")

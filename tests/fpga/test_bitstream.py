@@ -3,7 +3,7 @@ import dataclasses
 import json
 
 import pytest
-from cgla.drivers._errors import CglaError
+from cgla.drivers._host.errors import CglaError
 from cgla.fpga._bitstream import build_bitstream, check_fit, check_timing
 from cgla.fpga._boards import board_names, find_board
 from cgla.fpga._resources import capacity

@@ -11,7 +11,7 @@ from cgla.drivers import DeviceError
 from cgla.fpga._serial_link import FpgaLink
 from cgla.fpga.gateware._protocol import BAUD, BURST_BYTES
 from cgla.rtl._register_map import IDENTITY, Register
-from cgla.sim._virtual_board import VirtualBoard
+from cgla.sim._board.virtual_board import VirtualBoard
 
 HELLO, READ_REGISTERS, READ_MEMORY, WRITE_REGISTERS, WRITE_MEMORY = range(5)
 DONE, BUS_ERROR, STRANGER = 1, 2, 3

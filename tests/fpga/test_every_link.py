@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from boards import PYNQ_BASE, TINY_FLAGS, pynq_stand_in, virtual_board_process
 from cgla.drivers import open_device
-from cgla.drivers.ggml import _oracle
+from cgla.drivers._ggml import oracle as _oracle
 from cgla.drivers.kernels import library
 from cgla.fpga import _pynq_link
 from cgla.rtl import Config
-from cgla.sim._verilator import RtlLink
+from cgla.sim._rtl.links import RtlLink
 from lanes import TINY
 
 

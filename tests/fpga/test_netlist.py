@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cgla.drivers import Device, open_device
-from cgla.drivers.ggml import _oracle
+from cgla.drivers._ggml import oracle as _oracle
 from cgla.fpga._synthesis import synthesise
 from cgla.rtl import Config
 from cgla.rtl._verilog import design_text
-from cgla.sim import _cocotb
+from cgla.sim._cocotb import link as _cocotb
 from lanes import TINY, on_both
 
 EXPORT = [

@@ -8,7 +8,7 @@ from cgla.drivers import DeviceError, open_device
 from cgla.fpga import _pynq_link
 from cgla.rtl import Config
 from cgla.rtl._register_map import Register
-from cgla.sim._verilator import RtlLink
+from cgla.sim._rtl.links import RtlLink
 from lanes import TINY
 
 W, X = np.ones((32, 64), np.float16), np.ones((16, 64), np.float32)

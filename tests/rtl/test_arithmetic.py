@@ -5,8 +5,8 @@ import pytest
 from cgla.drivers import DeviceError
 from cgla.rtl import Config
 from cgla.rtl._isa import NAN, Op
-from cgla.sim._model import ModelLink
-from cgla.sim._verilator import RtlLink
+from cgla.sim._model.link import ModelLink
+from cgla.sim._rtl.links import RtlLink
 from cgla.sim.verification._arithmetic import (
     Cases,
     check_cases,

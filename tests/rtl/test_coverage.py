@@ -1,8 +1,8 @@
 import re
 
 import pytest
-from cgla.sim._bench_runner import SMALL_LANE, bench_design, run_bench
-from cgla.sim._cocotb_simulators import compile_design
+from cgla.sim._cocotb.bench_runner import SMALL_LANE, bench_design, run_bench
+from cgla.sim._cocotb.simulators import compile_design
 from cgla.sim.benches._settings import Settings
 from cgla.tools._simulation import whisper_trace
 

@@ -4,10 +4,10 @@ import gguf
 import numpy as np
 import pytest
 from cgla.drivers import open_device
-from cgla.drivers._errors import CglaError
+from cgla.drivers._host.errors import CglaError
 from cgla.sim import _check
-from cgla.sim._bench_runner import SMALL_LANE
 from cgla.sim._check import Check
+from cgla.sim._cocotb.bench_runner import SMALL_LANE
 
 
 def shown_a_run(check):

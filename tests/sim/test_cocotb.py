@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from cgla.drivers import Device, DeviceError, open_device
 from cgla.rtl import Config
-from cgla.sim._bench_runner import SMALL_LANE
-from cgla.sim._cocotb import CocotbLink
+from cgla.sim._cocotb.bench_runner import SMALL_LANE
+from cgla.sim._cocotb.link import CocotbLink
 
 RNG = np.random.default_rng(0)
 W = RNG.normal(size=(9, 30)).astype(np.float16)

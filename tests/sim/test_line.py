@@ -6,12 +6,12 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from cgla.drivers._errors import CglaError
-from cgla.sim import _verilator
-from cgla.sim._bench_runner import SMALL_LANE
-from cgla.sim._design import design_file
-from cgla.sim._verilator import RtlLink, VerilatorLink, build_line
-from cgla.sim.line._split import head_verilog
+from cgla.drivers._host.errors import CglaError
+from cgla.sim._cocotb.bench_runner import SMALL_LANE
+from cgla.sim._native.design import design_file
+from cgla.sim._rtl import links as _verilator
+from cgla.sim._rtl.line.split import head_verilog
+from cgla.sim._rtl.links import RtlLink, VerilatorLink, build_line
 from cgla.sim.verification._program import MEMORY_BYTES
 from cgla.sim.verification._sessions import compare, session
 

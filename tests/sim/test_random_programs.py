@@ -6,9 +6,9 @@ import pytest
 from cgla.drivers import DeviceError
 from cgla.rtl import Config
 from cgla.rtl._isa import Access, Fault, Format, Op, Opcode, Source, Swizzle
-from cgla.sim._bench_runner import SMALL_LANE
-from cgla.sim._model import ModelLink
-from cgla.sim._verilator import RtlLink
+from cgla.sim._cocotb.bench_runner import SMALL_LANE
+from cgla.sim._model.link import ModelLink
+from cgla.sim._rtl.links import RtlLink
 from cgla.sim.verification._bad_programs import bad_programs
 from cgla.sim.verification._program import MEMORY_BYTES
 from cgla.sim.verification._random_programs import RandomProgram

@@ -1,4 +1,4 @@
-from cgla.drivers import _programs
+from cgla.drivers._host import programs as _programs
 from processes import cgla
 
 

@@ -4,11 +4,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cgla.drivers import _programs, open_device
-from cgla.drivers.ggml import _llama
-from cgla.drivers.ggml._llama_models import model_file
-from cgla.drivers.ggml._server import Server
-from cgla.drivers.matmul import _weights
+from cgla.drivers import open_device
+from cgla.drivers._compiler import weights as _weights
+from cgla.drivers._ggml.server import Server
+from cgla.drivers._host import programs as _programs
+from cgla.drivers._models import llama as _llama
+from cgla.drivers._models.llama_models import model_file
 from processes import cgla, dead_server, failure
 
 PROMPT = "The capital of France is"

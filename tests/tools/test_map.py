@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 from cgla.drivers import open_device
-from cgla.drivers._errors import CglaError
+from cgla.drivers._host.errors import CglaError
 from cgla.drivers.kernels import library
 from cgla.rtl import Config
 from cgla.tools._placements import placement

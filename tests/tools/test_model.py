@@ -3,7 +3,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from cgla.drivers.ggml import _whisper_file
+from cgla.drivers._models import whisper_file as _whisper_file
 from processes import CGLA, cgla, dead_server, failure, wait_for
 
 

@@ -1,6 +1,6 @@
 import json
 
-from cgla.drivers.ggml._whisper_models import model_file
+from cgla.drivers._models.whisper_models import model_file
 from cgla.tools._speech import DEMO_WORDS, demo_clip
 from processes import cgla, failure
 

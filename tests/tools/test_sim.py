@@ -6,12 +6,12 @@ from xml.etree import ElementTree
 import pytest
 from amaranth import Module
 from amaranth.lib import wiring
-from cgla.drivers._errors import CglaError
-from cgla.drivers.ggml._trace import Trace
+from cgla.drivers._host.errors import CglaError
+from cgla.drivers._recording.trace import Trace
 from cgla.rtl import _alu, _verilog
 from cgla.rtl._fma import Fma
-from cgla.sim import _bench_runner
-from cgla.sim._bench_runner import SMALL_LANE
+from cgla.sim._cocotb import bench_runner as _bench_runner
+from cgla.sim._cocotb.bench_runner import SMALL_LANE
 from cgla.tools._simulation import simulate, whisper_trace
 from processes import cgla, failure
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cgla.drivers import _programs, open_device
-from cgla.drivers.ggml import _oracle, _whisper
-from cgla.drivers.ggml._trace import Trace
-from cgla.drivers.ggml._whisper_models import model_file
+from cgla.drivers import open_device
+from cgla.drivers._ggml import oracle as _oracle
+from cgla.drivers._host import programs as _programs
+from cgla.drivers._models import whisper as _whisper
+from cgla.drivers._models.whisper_models import model_file
+from cgla.drivers._recording.trace import Trace
 from cgla.tools._speech import DEMO_WORDS, demo_clip, transcribe
 from processes import CGLA, cgla, failure, is_running, script, wait_for
 from recordings import FORMATS, encode

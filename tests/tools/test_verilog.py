@@ -3,7 +3,8 @@ import re
 import subprocess
 
 import pytest
-from cgla.drivers import _programs, open_device
+from cgla.drivers import open_device
+from cgla.drivers._host import programs as _programs
 from cgla.fpga._toolchain import Toolchain
 from processes import cgla, failure
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from ... import rtl
-from ...drivers import _programs, open_device
-from ...drivers.ggml._audio import write_wav
-from ...drivers.ggml._whisper_models import model_file
+from ...drivers import open_device
+from ...drivers._host import programs
+from ...drivers._models import model_file, write_wav
 from ...rtl import Config
 from .._options import DEFAULT_MODEL
 from ..codesign._findings import clock_source
@@ -97,7 +97,7 @@ def _transcribed(audio: Path, backend: str, config: Config, quant: str) -> dict[
 def _measured(job: str, env: Mapping[str, str] | None = None, **arguments: Any) -> dict[str, Any]:
     argv = [sys.executable, "-P", "-m", f"{__package__}._jobs", job]
     start = time.monotonic()
-    output = _programs.run(
+    output = programs.run(
         [*argv, json.dumps(arguments, default=str)],
         env=env,
         timeout=RUN_TIMEOUT,

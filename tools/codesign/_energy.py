@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from ...drivers._errors import CglaError
-from ...drivers.ggml._reading import read_at_most, validated
+from ...drivers._host import CglaError
+from ...drivers._recording import read_at_most, validated
 from ...rtl import Config
 from ._findings import lane_seconds
 

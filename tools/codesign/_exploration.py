@@ -12,9 +12,8 @@ from pathlib import Path
 from rich import progress
 from rich.console import Console
 
-from ...drivers._errors import CglaError
-from ...drivers._files import atomic_write, check_writable
-from ...drivers.ggml._trace import Trace
+from ...drivers._host import CglaError, atomic_write, check_writable
+from ...drivers._recording import Trace
 from ...rtl import Config
 from . import _area
 from ._energy import Power

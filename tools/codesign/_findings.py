@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...drivers.ggml._profile import Costs, Profile, Row
+from ...drivers._recording import Costs, Profile, Row
 
 _CLOCK_SOURCES = {
     "model": "predicted by the model",

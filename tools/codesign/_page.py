@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from ...drivers._files import atomic_write
+from ...drivers._host import atomic_write
 
 Figure = dict[str, Any]
 # Okabe and Ito's colours, which the colour-blind can tell apart.

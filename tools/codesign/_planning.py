@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ...drivers import Counters, Device
-from ...drivers._executor import Executor, Job
+from ...drivers._runtime import Executor, Job
 from ...rtl import Config
 
 

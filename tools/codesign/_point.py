@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...drivers import Device, open_device
-from ...drivers._errors import CglaError
-from ...drivers._executor import Job
-from ...drivers.ggml import _kernels
-from ...drivers.ggml._op import MATMUL, Op
-from ...drivers.ggml._trace import Trace
+from ...drivers._compiler import plan_matmul
+from ...drivers._ggml import kernels
+from ...drivers._host import CglaError
+from ...drivers._recording import MATMUL, Op, Trace
+from ...drivers._runtime import Job
 from ...drivers.kernels._matmul_types import MATMUL_TYPES
-from ...drivers.matmul._plan import plan_matmul
 from ...rtl import Config
-from ...sim._timing import time_list
+from ...sim._model import time_list
 from ._planning import PlanningDevice
 
 MOST_MACS, MOST_MATRICES, MOST_VALUES = 1 << 40, 1 << 16, 1 << 28  # Of one call.
@@ -97,7 +96,7 @@ def _measured(op: Op, is_configured: bool, point: Point) -> Cost:
 def _run_on_zeros(device: Device, op: Op) -> None:
     """No clock depends on the values."""
     if op.op != MATMUL:
-        _kernels.apply(device, op, [np.zeros(shape, np.float32) for shape in op.shapes])
+        kernels.apply(device, op, [np.zeros(shape, np.float32) for shape in op.shapes])
         return
     type = MATMUL_TYPES[op.type]
     w = np.zeros((*op.w_batch, op.m, op.k // type.block_values * type.block_items), type.dtype)
@@ -123,7 +122,7 @@ def _jobs(op: Op, config: Config) -> list[Job]:
 def _check(op: Op) -> None:
     type = MATMUL_TYPES.get(op.type)
     is_matmul = op.op == MATMUL and type and op.k % type.block_values == 0
-    if not is_matmul and op.op not in _kernels.NAMES:
+    if not is_matmul and op.op not in kernels.NAMES:
         raise CglaError(
             f"the lane has no kernel for the trace's {op.op!r} of {op.type!r} with K={op.k};"
             " record the trace again"

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...drivers._files import atomic_write
+from ...drivers._host import atomic_write
 from ...fpga._resources import synthesised
 from ...fpga._synthesis import synthesise
 from ...rtl import Config

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from ...drivers._counters import PHASES
-from ...drivers.ggml._op import Op
-from ...drivers.ggml._profile import Row
+from ...drivers._recording import Op, Row
+from ...drivers._runtime import PHASES
 from . import _findings, _report_charts
 from ._findings import bus_use, lane_seconds
 from ._page import Column, Table, write_page

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...drivers.ggml._profile import Row
+from ...drivers._recording import Row
 from ._findings import label, lane_seconds
 from ._page import COLOURS, GREY, Figure, axis, figure, log_axis, plain
 from ._paper import PLATFORMS

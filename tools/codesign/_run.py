@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...drivers.ggml._profile import Costs, Profile, Row
+from ...drivers._recording import Costs, Profile, Row
 from ._energy import Energy, Power
 from ._findings import total_seconds
 

@@ -13,9 +13,7 @@ from pathlib import Path
 import distributed
 
 from ... import drivers, rtl, sim
-from ...drivers import _cache
-from ...drivers._errors import CglaError
-from ...drivers._files import atomic_write
+from ...drivers._host import CglaError, atomic_write, cache
 from ._point import Cost, Point, Workload, cost
 
 CONNECT_TIMEOUT = 10  # Seconds.
@@ -33,9 +31,9 @@ def sweep(
     on_progress: Callable[[int], None] = lambda done: None,
 ) -> list[Cost]:
     """The cost of each point. `folder` keeps them, by the workload and by this version of cgla."""
-    sweep_key = _cache.content_key(_code_key(), repr(workload))
+    sweep_key = cache.content_key(_code_key(), repr(workload))
     paths = {
-        point: folder / f"{_cache.content_key(sweep_key, repr(point))}.json" for point in points
+        point: folder / f"{cache.content_key(sweep_key, repr(point))}.json" for point in points
     }
     costs = {point: kept for point, path in paths.items() if (kept := _kept(path))}
     on_progress(len(costs))
@@ -133,4 +131,4 @@ def _cost(code_key: str, workload: Workload, point: Point) -> Cost:
 def _code_key() -> str:
     """Changes with any source that could change a cost."""
     own = [Path(__file__).with_name(name).read_bytes() for name in ("_point.py", "_planning.py")]
-    return _cache.content_key(_cache.code_key(rtl, drivers, sim), *own)
+    return cache.content_key(cache.code_key(rtl, drivers, sim), *own)

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...drivers._encoding import unpack
-from ...drivers._files import atomic_write
-from ...drivers.ggml._recorder import Call, Recorder
+from ...drivers._host import atomic_write
+from ...drivers._recording import Call, Recorder
+from ...drivers._runtime import unpack
 from ...rtl import Config, _isa
 from ...rtl._isa import Opcode
-from ...sim._timing import time_list
+from ...sim._model import time_list
 
 MOST_EVENTS = 1_000_000  # About 80 MB.
 _HOST, _OPS, _FIRST_LANE = 1, 2, 3  # Tracks. Each lane has one for transfers and one for EXEC.

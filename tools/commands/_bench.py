@@ -32,7 +32,7 @@ def bench(
     from importlib.util import find_spec
     from itertools import chain
 
-    from ...drivers._errors import CglaError
+    from ...drivers._host import CglaError
     from .._speech import demo_clip
     from ..benchmark import _matmuls, _runs
 

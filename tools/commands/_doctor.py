@@ -16,12 +16,11 @@ def doctor(
     ] = False,
 ) -> None:
     """Check the cache and the outside programs, and say how to get what is missing."""
-    from ...drivers import _programs
-    from ...drivers._errors import CglaError
+    from ...drivers._host import CglaError, programs
 
     checks: dict[str, Callable[[], str]] = {
         "cache": _cache_state,
-        **{name: partial(_program_state, name, fetch) for name in _programs.NAMES},
+        **{name: partial(_program_state, name, fetch) for name in programs.NAMES},
         "plug-in": _plugin_state,
         "models": _models_state,
     }
@@ -38,10 +37,9 @@ def doctor(
 
 
 def _cache_state() -> str:
-    from ...drivers import _cache
-    from ...drivers._errors import CglaError
+    from ...drivers._host import CglaError, cache
 
-    root = _cache.root()
+    root = cache.root()
     nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise CglaError(f"cannot write to {root}; set CGLA_CACHE to another folder")
@@ -49,25 +47,25 @@ def _cache_state() -> str:
 
 
 def _program_state(name: str, fetch: bool) -> str:
-    from ...drivers import _programs
+    from ...drivers._host import programs
 
-    program = _programs.find(name) if fetch else _programs.find_installed(name)
+    program = programs.find(name) if fetch else programs.find_installed(name)
     if program is None:
         return "missing: downloaded at first need, or now with `cgla doctor --fetch`"
     return f"{program.version:<8}{program.path}"
 
 
 def _plugin_state() -> str:
-    from ...drivers import _programs
-    from ...drivers.ggml._launch import plugin
+    from ...drivers._ggml import plugin
+    from ...drivers._host import programs
 
-    if _programs.find_installed("c++") is None:
+    if programs.find_installed("c++") is None:
         return "missing: compiled at first need"
     return str(plugin())
 
 
 def _models_state() -> str:
-    from ...drivers import _cache
+    from ...drivers._host import cache
 
-    names = sorted(path.name for path in Path(_cache.root(), "models").glob("[!.]*"))
+    names = sorted(path.name for path in Path(cache.root(), "models").glob("[!.]*"))
     return ", ".join(names) or "none: downloaded at first need, or now with `cgla model tiny.en`"

@@ -43,8 +43,8 @@ def explore(
     energy: _options.EnergyFile = None,
 ) -> None:
     """Find what a recorded run would cost on other hardware, in time, energy and area."""
-    from ...drivers._errors import CglaError
-    from ...drivers.ggml._trace import Trace
+    from ...drivers._host import CglaError
+    from ...drivers._recording import Trace
     from .._lane_options import LaneOptions
     from ..codesign import _explore_page
     from ..codesign._energy import Power

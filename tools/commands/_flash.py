@@ -17,8 +17,7 @@ def flash(
     ] = False,
 ) -> None:
     """Load a bitstream onto its board with openFPGALoader."""
-    from ...drivers import _programs
-    from ...drivers._errors import CglaError
+    from ...drivers._host import CglaError, programs
     from ...fpga._boards import find_board
     from ...fpga._report import BITSTREAM, board_built_for
 
@@ -29,6 +28,6 @@ def flash(
     print(f"Loading {folder / BITSTREAM} onto the {name}", file=sys.stderr)
     try:
         argv = [loader, *arguments, folder.absolute() / BITSTREAM]
-        _programs.run(argv, timeout=LOAD_TIMEOUT, what="openFPGALoader")
-    except _programs.ProgramError as error:
+        programs.run(argv, timeout=LOAD_TIMEOUT, what="openFPGALoader")
+    except programs.ProgramError as error:
         raise CglaError(f"{error}; check the cable, and that you may use the USB device") from error

@@ -53,8 +53,8 @@ def generate(
     check: _options.CheckCount = None,
 ) -> None:
     """Continue a prompt, with llama.cpp's matmuls on the lane."""
-    from ...drivers._errors import CglaError
-    from ...drivers.ggml import _llama, _llama_models
+    from ...drivers._host import CglaError
+    from ...drivers._models import llama, llama_models
     from .._serving import RunOptions, serving
 
     if not prompt:
@@ -65,10 +65,10 @@ def generate(
         ops=ops, profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
     )
     lane.config()  # A bad flag is refused before a long download.
-    weights = _llama_models.model_file(model, quant)
+    weights = llama_models.model_file(model, quant)
     # On a terminal, lines of progress would cut into the text.
     with lane.open() as device, serving(device, options, quiet=sys.stdout.isatty()) as server:
-        _llama.generate(prompt, weights, tokens, flags or (), server, _show)
+        llama.generate(prompt, weights, tokens, flags or (), server, _show)
         print(flush=True)
 
 

@@ -18,13 +18,13 @@ def model(
     quant: _options.Quant = None,
 ) -> None:
     """Download and convert a model, and print its path."""
-    from ...drivers._errors import CglaError
-    from ...drivers.ggml import _llama_models, _whisper_models
+    from ...drivers._host import CglaError
+    from ...drivers._models import llama_models, whisper_models
 
-    if _llama_models.is_language_model(name):
-        print(_llama_models.model_file(name, quant))
-    elif name in _whisper_models.NAMES or Path(name).expanduser().exists():
-        print(_whisper_models.model_file(name, quant))
+    if llama_models.is_language_model(name):
+        print(llama_models.model_file(name, quant))
+    elif name in whisper_models.NAMES or Path(name).expanduser().exists():
+        print(whisper_models.model_file(name, quant))
     else:
-        names = ", ".join([*_whisper_models.NAMES, *_llama_models.NAMES])
+        names = ", ".join([*whisper_models.NAMES, *llama_models.NAMES])
         raise CglaError(f"there is no model {name!r}; give a path, or one of {names}")

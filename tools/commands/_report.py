@@ -23,8 +23,8 @@ def report(
     energy: _options.EnergyFile = None,
 ) -> None:
     """Say where a run's clocks and energy went, and draw that on a page."""
-    from ...drivers._errors import CglaError
-    from ...drivers.ggml._profile import Profile
+    from ...drivers._host import CglaError
+    from ...drivers._recording import Profile
     from ..codesign import _report
     from ..codesign._energy import Power
     from ..codesign._run import Run

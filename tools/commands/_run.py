@@ -27,13 +27,12 @@ def run(
     check: _options.CheckCount = None,
 ) -> None:
     """Run your own build of a ggml program, with its matmuls on the lane."""
-    from ...drivers import _programs
-    from ...drivers._errors import CglaError
-    from ...drivers.ggml._launch import launch
+    from ...drivers._ggml import launch
+    from ...drivers._host import CglaError, programs
     from .._serving import RunOptions, serving
 
     name, *arguments = command
-    program = shutil.which(name) or (name in _FETCHED and _programs.find(name).path)
+    program = shutil.which(name) or (name in _FETCHED and programs.find(name).path)
     if not program:
         raise CglaError(f"there is no program {name}; check its path, and that it is executable")
     options = RunOptions(

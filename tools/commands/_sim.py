@@ -43,8 +43,8 @@ def sim(
     """Run the cocotb benches on a small lane, or replay a trace's dot products on any link."""
     import secrets
 
-    from ...drivers._errors import CglaError
-    from ...sim._bench_runner import BENCHES, SMALL_LANE
+    from ...drivers._host import CglaError
+    from ...sim._cocotb import BENCHES, SMALL_LANE
     from .. import _simulation
 
     for name in benches or ():

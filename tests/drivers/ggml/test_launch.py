@@ -4,11 +4,12 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from cgla.drivers import DeviceError, _programs, open_device
-from cgla.drivers._errors import CglaError
-from cgla.drivers.ggml import _kernels
-from cgla.drivers.ggml._launch import launch
-from cgla.drivers.ggml._server import Server
+from cgla.drivers import DeviceError, open_device
+from cgla.drivers._ggml import kernels as _kernels
+from cgla.drivers._ggml.launch import launch
+from cgla.drivers._ggml.server import Server
+from cgla.drivers._host import programs as _programs
+from cgla.drivers._host.errors import CglaError
 from cgla.rtl import Config
 from cgla.tools.codesign._point import Point, Workload, cost
 

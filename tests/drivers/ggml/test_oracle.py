@@ -1,7 +1,7 @@
 import gguf
 import numpy as np
 import pytest
-from cgla.drivers.ggml._oracle import dot_products, magnitudes, quantize
+from cgla.drivers._ggml.oracle import dot_products, magnitudes, quantize
 
 QUANTIZED = ["q8_0", "q4_0", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"]
 

@@ -1,5 +1,5 @@
 import pytest
-from cgla.drivers._errors import CglaError
+from cgla.drivers._host.errors import CglaError
 from cgla.rtl import Config
 from cgla.tools.codesign import _area
 from cgla.tools.codesign._energy import Power

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import distributed
 import pytest
-from cgla.drivers._errors import CglaError
-from cgla.drivers.ggml._trace import Trace
+from cgla.drivers._host.errors import CglaError
+from cgla.drivers._recording.trace import Trace
 from cgla.rtl import Config
 from cgla.tools.codesign._point import Point, Workload, cost
 from processes import CGLA, cgla, dead_server, failure, wait_for

@@ -2,8 +2,8 @@ import json
 from dataclasses import replace
 
 import pytest
-from cgla.drivers._errors import CglaError
-from cgla.drivers.ggml._profile import Profile
+from cgla.drivers._host.errors import CglaError
+from cgla.drivers._recording.profile import Profile
 from processes import cgla, failure
 from profiles import CALLS, record
 

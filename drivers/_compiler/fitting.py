@@ -1,0 +1,118 @@
+"""Finds a pass's shortest schedule that fits a column's steps and registers."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+
+from ...rtl import _isa
+from .allocation import Holder, allocate
+from .instructions import Instruction, Part
+from .nodes import MappingError
+from .schedule import Schedule
+
+_WINDOWS = (24, 8, 4, 2, 1)
+_RESERVATIONS = ((), (1,), (0, 1))  # A pass's last stores take port B from its first steps.
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    schedule: Schedule
+    registers: dict[Holder, int]
+
+
+def best_fit(instructions: Sequence[Instruction], pinned: Collection[int]) -> Pass:
+    _check_steps(instructions, len(instructions))
+    perfect = sum(each.part == Part.BODY for each in instructions), len(instructions)
+    best, errors = None, []
+    for attempt, order in enumerate(_orders(instructions)):
+        if best and attempt > 1:  # The last order only saves registers.
+            break
+        for window, reserved in product(_WINDOWS, _RESERVATIONS):
+            schedule = Schedule(order, window=window, reserved=reserved)
+            try:
+                if best is None or schedule.cost < best.schedule.cost:
+                    best = _fit(schedule, pinned)
+            except MappingError as error:
+                errors.append(error)
+            if best and best.schedule.cost == perfect:
+                return best
+    if best is None:
+        raise errors[-1]
+    return best
+
+
+def fits_easily(instructions: Sequence[Instruction], pinned: Collection[int]) -> bool:
+    """A quick trial of a few of the schedules that `best_fit` tries."""
+    if len(instructions) <= _isa.STEPS:
+        order = _frugal_order(_formula_order(instructions))
+        for window in _WINDOWS[1:]:
+            with suppress(MappingError):
+                _fit(Schedule(order, window=window, reserved=()), pinned)
+                return True
+    return False
+
+
+def _fit(schedule: Schedule, pinned: Collection[int]) -> Pass:
+    registers = allocate(schedule, _isa.REGISTERS - len(pinned))
+    _check_steps(list(schedule.positions), len(schedule.steps))
+    return Pass(schedule, registers)
+
+
+def _check_steps(instructions: Sequence[Instruction], steps: int) -> None:
+    if steps > _isa.STEPS:
+        culprit = next((each.variable for each in instructions if each.variable), instructions[-1])
+        raise MappingError(
+            f"out of steps at {culprit.origin}: a loop that cannot be cut takes {steps},"
+            f" and a column has {_isa.STEPS}"
+        )
+
+
+def _orders(instructions: Sequence[Instruction]) -> Iterator[list[Instruction]]:
+    """Each keeps an instruction after those that it needs."""
+    formula = _formula_order(instructions)
+    depths = dict.fromkeys(instructions, 0)
+    for each in reversed(formula):
+        for need, age in each.needs:
+            depths[need] = min(depths[need], depths[each] - age)
+    yield sorted(formula, key=depths.__getitem__)  # The critical path first.
+    yield formula
+    yield _frugal_order(formula)
+
+
+def _formula_order(instructions: Sequence[Instruction]) -> list[Instruction]:
+    order: dict[Instruction, None] = {}
+
+    def visit(instruction: Instruction) -> None:
+        for need, _ in instruction.needs:
+            if need not in order:
+                visit(need)
+        order[instruction] = None
+
+    for each in sorted(instructions, key=lambda each: each.part):
+        visit(each)
+    return list(order)
+
+
+def _frugal_order(formula: Sequence[Instruction]) -> list[Instruction]:
+    """An instruction goes as soon as it can if that takes no more registers than it frees."""
+    needs = {each: {need for need, _ in each.needs} for each in formula}
+    readers: dict[Instruction, set[Instruction]] = {each: set() for each in formula}
+    for each in formula:
+        for use, _ in each.uses:
+            if isinstance(use, Instruction) and not use.variable:
+                readers[use].add(each)
+    order: dict[Instruction, None] = {}
+
+    def is_free(each: Instruction) -> bool:
+        return all(need in order for need in needs[each]) and (
+            not readers[each] or any(readers[need] == {each} for need in needs[each])
+        )
+
+    waiting = list(formula)
+    while waiting:
+        waiting.remove(chosen := next(filter(is_free, waiting), waiting[0]))
+        order[chosen] = None
+        for need in needs[chosen]:
+            readers[need].discard(chosen)
+    return list(order)

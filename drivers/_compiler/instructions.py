@@ -1,0 +1,92 @@
+"""A pass as ops that the PE can issue, before they have steps and registers."""
+
+import enum
+from dataclasses import dataclass, field
+
+from ...rtl import _isa
+from ...rtl._isa import Format, Op, Source, Swizzle
+from .nodes import Array, Constant
+
+
+class Part(enum.IntEnum):
+    PROLOGUE = 0
+    BODY = 1
+    EPILOGUE = 2
+
+
+@dataclass(frozen=True)
+class Word:
+    """One of an array's words in the current trip or row."""
+
+    array: Array
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """A constant that REGV leaves in a register."""
+
+    register: int
+
+
+@dataclass(eq=False)
+class Variable:
+    """A recurrence's register. A `cleared` one needs no op to start it at zero."""
+
+    origin: str
+    cleared: bool = False
+
+
+@dataclass(frozen=True)
+class Argument:
+    source: "Constant | Word | Pinned | Variable | Instruction | Source"
+    swizzle: Swizzle = Swizzle.OWN
+    format: Format = Format.RAW
+
+    @property
+    def is_plain(self) -> bool:
+        return self.swizzle == Swizzle.OWN and self.format == Format.RAW
+
+
+NOTHING = Argument(Constant(0))
+
+
+@dataclass(eq=False)
+class Instruction:
+    op: Op
+    part: Part
+    origin: str
+    a: Argument = NOTHING
+    b: Argument = NOTHING
+    c: Argument = NOTHING
+    table: Array | None = None  # It looks `index` up in this, on both ports.
+    index: Argument = NOTHING
+    variable: Variable | None = None  # The register that it writes, if not one of its own.
+    store: Word | None = None
+    send: bool = False
+    after: "list[tuple[Instruction, int]]" = field(default_factory=list)  # And by how many steps.
+
+    @property
+    def words(self) -> list[Word]:
+        sources = (self.a.source, self.b.source, self.c.source)
+        return list(dict.fromkeys(source for source in sources if isinstance(source, Word)))
+
+    @property
+    def uses(self) -> "list[tuple[Instruction | Variable, int]]":
+        """The registers that it reads, and how old each value must be, in steps."""
+        latencies = (
+            (self.a, _isa.OPERAND_LATENCY),
+            (self.b, _isa.OPERAND_LATENCY),
+            (self.c, _isa.ADDEND_LATENCY),
+            (self.index, _isa.INDEX_LATENCY),
+        )
+        return [
+            (argument.source, latency)
+            for argument, latency in latencies
+            if isinstance(argument.source, Instruction | Variable)
+        ]
+
+    @property
+    def needs(self) -> "list[tuple[Instruction, int]]":
+        """The instructions that must come first, and by how many steps."""
+        return self.after + [(n, age) for n, age in self.uses if isinstance(n, Instruction)]

@@ -1,0 +1,127 @@
+"""Gives each instruction of a pass its step and its LMM ports."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ...rtl._isa import STORE_DELAY
+from .instructions import Instruction, Part, Variable, Word
+
+
+@dataclass(frozen=True)
+class Issue:
+    """One step. With no instruction, it may still read a word into port B for a later one."""
+
+    instruction: Instruction | None = None
+    word_a: Word | None = None
+    word_b: Word | None = None  # What port B holds, whether or not this step reads it.
+    reads_b: bool = False
+
+
+class Schedule:
+    """List scheduling, a part at a time, among the next `window` instructions.
+
+    A narrow window needs few registers, and a wide one hides more latency. Port B stays free in
+    the `reserved` steps.
+    """
+
+    def __init__(
+        self, instructions: Sequence[Instruction], *, window: int, reserved: Sequence[int]
+    ) -> None:
+        self._window = window
+        self._needs = {each: each.needs for each in instructions}
+        self.steps: list[Issue] = []
+        self.positions: dict[Instruction, int] = {}
+        self._taken = set(reserved)  # Steps in which port B cannot read.
+        parts = [[each for each in instructions if each.part == part] for part in Part]
+
+        self._place(parts[Part.PROLOGUE])
+        self._pad_until(lambda: self._is_settled(parts[Part.BODY]))
+        self.body = len(self.steps)
+        self._place(parts[Part.BODY])
+        self._pad_until(lambda: self._can_repeat(parts[Part.BODY]))
+        self.epilogue = len(self.steps)
+        self._place(parts[Part.EPILOGUE])
+        self._pad_until(self._can_restart)
+
+    @property
+    def cost(self) -> tuple[int, int]:
+        return self.epilogue - self.body, len(self.steps)
+
+    def _place(self, waiting: Sequence[Instruction]) -> None:
+        waiting, held = list(waiting), None
+        while waiting:
+            now = len(self.steps)
+            ready = [each for each in waiting[: self._window] if self._is_ready(each, now)]
+            issues = (issue for each in ready if (issue := self._with_ports(each, held, now)))
+            issue = next(issues, None) or self._prefetch(ready, held, now)
+            self.steps.append(issue)
+            held = issue.word_b
+            if instruction := issue.instruction:
+                waiting.remove(instruction)
+                self.positions[instruction] = now
+                if instruction.store:
+                    self._taken.add(now + STORE_DELAY)
+
+    def _is_ready(self, instruction: Instruction, now: int) -> bool:
+        return all(
+            self.positions.get(need, now) + age <= now for need, age in self._needs[instruction]
+        )
+
+    def _with_ports(self, instruction: Instruction, held: Word | None, now: int) -> Issue | None:
+        # A store's address comes from port B's address generator.
+        can_read_b = now not in self._taken and not instruction.store
+        if instruction.table:
+            return Issue(instruction, reads_b=True) if can_read_b else None
+        missing = [word for word in instruction.words if word != held]
+        if len(missing) < 2:
+            return Issue(instruction, *missing, word_b=held)
+        return Issue(instruction, *missing, reads_b=True) if can_read_b else None
+
+    def _prefetch(self, ready: Sequence[Instruction], held: Word | None, now: int) -> Issue:
+        if ready and now not in self._taken:
+            return Issue(word_b=ready[0].words[-1], reads_b=True)
+        return Issue(word_b=held)
+
+    def _pad_until(self, holds: Callable[[], bool]) -> None:
+        while not holds():
+            self.steps.append(Issue())
+
+    def _is_settled(self, body: Sequence[Instruction]) -> bool:
+        """Whether the body can start now, and never wait for the prologue."""
+        written = {each.variable or each: step for each, step in self.positions.items()}
+        now = len(self.steps)
+        return all(step + STORE_DELAY < now for step in self._stores(0)) and all(
+            written[use] + age <= now for each in body for use, age in each.uses if use in written
+        )
+
+    def _can_repeat(self, body: Sequence[Instruction]) -> bool:
+        """Whether the next trip can start now: its recurrences and port B are ready in time."""
+        length = len(self.steps) - self.body
+        updates = {each.variable: self.positions[each] for each in body if each.variable}
+        is_late = any(
+            updates[use] + age > self.positions[each] + length
+            for each in body
+            for use, age in each.uses
+            if isinstance(use, Variable)
+        )
+        every_trip = (step for step in self._stores(self.body) if not self._stores_last(step))
+        landings = (self.body + (step - self.body + STORE_DELAY) % length for step in every_trip)
+        return length > 0 and not is_late and not any(self.steps[s].reads_b for s in landings)
+
+    def _can_restart(self) -> bool:
+        """Whether the row's last stores find port B free in the next row."""
+        for step in self._stores(0):
+            ahead = step + STORE_DELAY - len(self.steps)
+            # After a one-step pass, a store may skip a row; the only step is the one to check.
+            if ahead >= 0 and self.steps[ahead % len(self.steps)].reads_b:
+                return False
+            if ahead == 1 and self.epilogue == 1 and self.steps[0].reads_b:
+                return False
+        return True
+
+    def _stores(self, first: int) -> Iterator[int]:
+        return (step for each, step in self.positions.items() if each.store and step >= first)
+
+    def _stores_last(self, step: int) -> bool:
+        instruction = self.steps[step].instruction
+        return bool(instruction and instruction.store and instruction.store.array.width == 0)

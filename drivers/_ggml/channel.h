@@ -1,0 +1,93 @@
+// The plug-in's end of its connection to server.py: lines of JSON go out on a socket, operands
+// and results lie in a shared memory file, and one byte comes back when a result is ready.
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdio>
+#include <cstring>
+#include <string>
+
+class Channel {
+public:
+    // `name` is a socket's, in the abstract namespace.
+    explicit Channel(const std::string &name) {
+        sockaddr_un address{};
+        address.sun_family = AF_UNIX;
+        const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+        socket_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        for (int direction : {SO_RCVTIMEO, SO_SNDTIMEO})
+            setsockopt(socket_, SOL_SOCKET, direction, &TIMEOUT, sizeof TIMEOUT);
+        const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
+        if (connect(socket_, reinterpret_cast<sockaddr *>(&address), size)) fail("connect to cgla");
+        receive_memory_file();
+    }
+
+    // At least `bytes` of shared memory. What an earlier call returned is no longer valid.
+    char *memory(size_t bytes) {
+        if (bytes <= size_) return memory_;
+        if (memory_) munmap(memory_, size_);
+        size_ = 2 * bytes;  // Pages cost nothing until they are touched.
+        if (ftruncate(file_, size_)) fail("grow the shared memory");
+        void *mapped = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
+        if (mapped == MAP_FAILED) fail("map the shared memory");
+        return memory_ = static_cast<char *>(mapped);
+    }
+
+    void tell(const std::string &message) {
+        const std::string line = message + '\n';
+        for (size_t sent = 0; sent < line.size();)
+            sent += transfer([&] {
+                return send(socket_, line.data() + sent, line.size() - sent, MSG_NOSIGNAL);
+            });
+    }
+
+    void ask(const std::string &message) {
+        tell(message);
+        char done;
+        transfer([&] { return recv(socket_, &done, 1, 0); });
+    }
+
+private:
+    // The link has time-outs of its own. This one only has to outlast any matmul on simulated RTL.
+    static constexpr timeval TIMEOUT{24 * 3600, 0};
+
+    // Programs ignore some failed computations, and would print wrong results.
+    [[noreturn]] static void fail(const char *action) {
+        fprintf(stderr, "error: the cgla plug-in cannot %s: %s\n", action, strerror(errno));
+        _exit(1);
+    }
+
+    template <class Call>
+    static size_t transfer(Call call) {
+        ssize_t bytes;
+        do bytes = call();
+        while (bytes < 0 && errno == EINTR);
+        if (bytes == 0) errno = ECONNRESET;
+        if (bytes <= 0) fail("reach cgla");
+        return bytes;
+    }
+
+    void receive_memory_file() {
+        char byte;
+        iovec data{&byte, 1};
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof file_)] = {};
+        msghdr message{};
+        message.msg_iov = &data;
+        message.msg_iovlen = 1;
+        message.msg_control = control;
+        message.msg_controllen = sizeof control;
+        transfer([&] { return recvmsg(socket_, &message, MSG_CMSG_CLOEXEC); });
+        if (!CMSG_FIRSTHDR(&message)) fail("open the shared memory");
+        memcpy(&file_, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof file_);
+    }
+
+    int socket_ = -1, file_ = -1;
+    char *memory_ = nullptr;
+    size_t size_ = 0;
+};

@@ -1,0 +1,118 @@
+"""Transcription by stock whisper-cli: its flags, its output and its ways of failing."""
+
+import math
+import re
+import sys
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import IO
+
+from .._ggml import Server, launch
+from .._host import CglaError, programs
+from . import whisper_file
+from .audio import STANDARD_INPUT
+
+PATIENCE = 1800  # Seconds: above the mel spectrogram of the longest recording on a slow CPU.
+WINDOW = 30  # Seconds of audio that the encoder takes at a time.
+TOKENS_PER_SECOND = 3  # Of ordinary speech.
+
+# Greedy search. ggml's other threads would spin while the lane works.
+_DEFAULT_FLAGS = ("--beam-size", "1", "--best-of", "1", "--threads", "1")
+# Timestamps are cut from the output, because `--no-timestamps` changes the decoding.
+_TIMESTAMPS = re.compile(r"^\[[\d:.]+ --> [\d:.]+\] *")
+_FAILURE = re.compile(r"^(error: .*|.*: failed to open .*)", re.MULTILINE)
+_NOTICE = re.compile(r"^.*(saving output|auto-detected|warning:).*", re.MULTILINE | re.IGNORECASE)
+
+
+def transcribe(
+    wav: IO[bytes],
+    source: Path,
+    model: Path,
+    flags: Sequence[str],
+    server: Server,
+    on_line: Callable[[str], None],
+) -> None:
+    """Run whisper-cli on `wav`, which was made from `source`. `on_line` hears each segment."""
+    program = programs.find("whisper-cli")
+    attention = "--flash-attn" if server.takes_all_ops else "--no-flash-attn"
+    argv = [program.path, *_DEFAULT_FLAGS, attention, "--model", model, "--file", "-"]
+    if _value(flags, "-of", "--output-file") is None:
+        argv += ["--output-file", "stdin" if source == STANDARD_INPUT else source]
+    lines = _Lines(on_line)
+    wav.seek(0)
+    try:
+        messages = launch(
+            [*argv, *flags],
+            server,
+            patience=PATIENCE,
+            env=program.env | {"GGML_NO_BACKTRACE": "1"},  # gdb would print among the words.
+            stdin=wav,
+            on_output=lines.feed,
+        )
+    except programs.ProgramError as error:
+        if "failed to load model" not in error.output:
+            raise
+        cause = re.findall(r"^whisper_model_load: (.*)", error.output, re.MULTILINE)[-1:]
+        raise CglaError(
+            f"whisper-cli cannot load the model {model} ({''.join(cause)}); delete it, and"
+            " download or convert it again"
+        ) from error
+    lines.finish()
+    # It exits with status 0 after a bad flag, or an output file that it cannot write.
+    if failure := _FAILURE.search(messages):
+        cause = failure[0].removeprefix("error: ")
+        raise CglaError(
+            f"whisper-cli failed: {cause}; `cgla transcribe AUDIO -- -h` lists its flags"
+        )
+    if "\nusage: " in messages:
+        print(messages[messages.index("usage: ") :].strip(), file=sys.stderr)
+    else:
+        for notice in _NOTICE.finditer(messages):
+            print(notice[0], file=sys.stderr)
+
+
+def wants_stereo(flags: Sequence[str]) -> bool:
+    return not {"-di", "--diarize"}.isdisjoint(flags)
+
+
+def expected_macs(model: Path, seconds: float, flags: Sequence[str]) -> int:
+    """An estimate, for a progress bar: the number of tokens is not known beforehand."""
+    header = whisper_file.check(model)
+    context = _value(flags, "-ac", "--audio-ctx") or ""
+    frames = (int(context) if context.isdecimal() else 0) or header.audio_context
+    width = header.audio_width
+    frame = (
+        (6 * header.mels + 3 * width)  # Convolutions.
+        + header.audio_layers * (12 * width + 2 * frames)
+        + header.text_layers * 2 * width  # Keys and values for the decoder.
+    )
+    token = header.text_layers * (14 * width + 2 * frames) + header.vocabulary
+    windows = math.ceil(seconds / WINDOW)
+    return width * (windows * frames * frame + math.ceil(seconds * TOKENS_PER_SECOND) * token)
+
+
+def _value(flags: Sequence[str], *names: str) -> str | None:
+    values = [value for flag, value in pairwise(flags) if flag in names]
+    return values[-1] if values else None
+
+
+class _Lines:
+    """Cuts whisper-cli's output into lines of words. A chunk may end within a character."""
+
+    def __init__(self, on_line: Callable[[str], None]) -> None:
+        self._on_line = on_line
+        self._rest = b""
+        self._started = False
+
+    def feed(self, chunk: bytes) -> None:
+        *lines, self._rest = (self._rest + chunk).split(b"\n")
+        for line in lines:
+            text = _TIMESTAMPS.sub("", line.decode(errors="replace"))
+            self._started |= bool(text)
+            if self._started:
+                self._on_line(text)
+
+    def finish(self) -> None:
+        if self._rest:
+            self.feed(b"\n")

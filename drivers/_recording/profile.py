@@ -1,0 +1,116 @@
+"""A profile: where a run's clocks, bytes and host time went, for each op, type and shape."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ...rtl import Config
+from .._host import CglaError, atomic_write
+from .._runtime import PHASES
+from .op import Count, Name, Op, Seconds, Stage
+from .reading import read_at_most, versioned
+
+FORMAT = 1
+MOST_BYTES = 64 << 20
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostSeconds:
+    """The program's own CPU time, and the driver's time for each of its steps."""
+
+    program: Seconds = 0
+    pack: Seconds = 0
+    send: Seconds = 0
+    wait: Seconds = 0
+    unpack: Seconds = 0
+
+    @property
+    def driver(self) -> float:
+        """`wait` is left out: it is the lane's time, or else the simulator's."""
+        return self.pack + self.send + self.unpack
+
+    @property
+    def working(self) -> float:
+        return self.program + self.driver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costs:
+    cycles: Count
+    phases: dict[str, Count]
+    overlap: Count
+    stalls: Count
+    ops_issued: Count
+    pe_use: Share
+    lmm_use: Share
+    bytes_in: Count
+    bytes_out: Count
+    padding_saved: Count
+    seconds: HostSeconds
+
+    def __post_init__(self) -> None:
+        if set(self.phases) != set(PHASES):
+            raise ValueError(f"phases must be {', '.join(PHASES)}")
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.bytes_in + self.bytes_out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row(Costs, Op):
+    tensor: Name
+    calls: Count
+    macs: Count
+    unit_clocks: list[Count]
+
+    def __post_init__(self) -> None:
+        Costs.__post_init__(self)
+        Op.__post_init__(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Macs:
+    lane: Count
+    host: Count
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageCosts(Costs):
+    tokens: Count
+    macs: Macs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile(Costs):
+    format: Literal[1] = FORMAT
+    backend: Name
+    config: Config
+    macs: Macs
+    stages: dict[Stage, StageCosts]
+    ops: list[Row]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        units = self.config.lanes * self.config.units
+        if any(len(row.unit_clocks) != units for row in self.ops if row.where == "lane"):
+            raise ValueError(f"unit_clocks must have {units} entries")
+
+    def save(self, path: Path) -> None:
+        document = {"format": FORMAT} | asdict(self)
+        with atomic_write(path) as file:
+            file.write(json.dumps(document, indent=1).encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "Profile":
+        try:
+            text = read_at_most(path, MOST_BYTES).decode("utf-8-sig", errors="replace")
+            return versioned(cls, text, FORMAT, "profile")
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise CglaError(f"cannot read {path}: {cause}; record one with --profile") from error

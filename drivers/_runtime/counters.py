@@ -1,0 +1,41 @@
+"""What the lanes' hardware counters saw."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Self
+
+from ...rtl._isa import Opcode
+
+PHASES = tuple(opcode.name.lower() for opcode in Opcode)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counters:
+    """Totals that add and subtract.
+
+    `cycles`, `phases` and `stalls` are clocks of each call's slowest lane; EXEC overlaps the other
+    phases. `ops` and the bytes add up over lanes. `macs` is M·N·K, without padding.
+    """
+
+    cycles: int = 0
+    macs: int = 0
+    bytes_in: int = 0
+    bytes_out: int = 0
+    ops: int = 0
+    stalls: int = 0
+    phases: dict[str, int] = field(default_factory=lambda: dict.fromkeys(PHASES, 0))
+
+    def __add__(self, other: "Counters") -> Self:
+        return self._combined(other, operator.add)
+
+    def __sub__(self, other: "Counters") -> Self:
+        return self._combined(other, operator.sub)
+
+    def _combined(self, other: "Counters", combine: Callable[[int, int], int]) -> Self:
+        totals = {name: combine(getattr(self, name), getattr(other, name)) for name in _TOTALS}
+        phases = {name: combine(self.phases[name], other.phases[name]) for name in PHASES}
+        return type(self)(phases=phases, **totals)
+
+
+_TOTALS = tuple(member.name for member in fields(Counters) if member.name != "phases")

@@ -1,1 +1,0 @@
-"""Stock ggml programs on the lane. Private: use `cgla run`."""

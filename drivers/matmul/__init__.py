@@ -1,1 +1,0 @@
-"""Matrix products on the lane: tiling, packing and command lists."""

@@ -1,1 +1,0 @@
-"""Runs a user's kernel over the rows of NumPy arrays."""

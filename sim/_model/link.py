@@ -1,0 +1,21 @@
+"""The `model` link: the lane's results bit for bit, and its clocks, without simulating gates."""
+
+from pathlib import Path
+
+from ...drivers._host import native
+from ...rtl import Config
+from .._native import NativeLink, isa_header, lane_headers, sources_beside
+
+_SOURCES = ("model.cpp", "units.h", "ops.h", "clock.h")
+_FLAGS = ("-O3", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden")
+
+
+class ModelLink(NativeLink):
+    _SLICE_UNIT_CLOCKS = 1 << 28
+
+    @staticmethod
+    def _build(config: Config) -> Path:
+        sources = (
+            sources_beside(__file__, *_SOURCES) | lane_headers() | {"isa.h": isa_header(config)}
+        )
+        return native.shared_library(sources, _SOURCES[0], _FLAGS)

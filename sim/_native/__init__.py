@@ -1,0 +1,27 @@
+"""What the simulators in C++ share: their sources, their builds and their link."""
+
+from .design import design_file
+from .isa_header import isa_header
+from .link import (
+    MEMORY_BYTES,
+    MEMORY_LATENCY,
+    NativeLink,
+    lane_headers,
+    simulated_config,
+    sources_beside,
+)
+from .verilated import BUILD_TIMEOUT, verilated, verilated_library
+
+__all__ = [
+    "BUILD_TIMEOUT",
+    "MEMORY_BYTES",
+    "MEMORY_LATENCY",
+    "NativeLink",
+    "design_file",
+    "isa_header",
+    "lane_headers",
+    "simulated_config",
+    "sources_beside",
+    "verilated",
+    "verilated_library",
+]

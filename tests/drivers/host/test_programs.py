@@ -1,0 +1,91 @@
+import os
+import pty
+import sys
+
+import pytest
+from cgla.drivers._host import programs as _programs
+from cgla.drivers._host.errors import CglaError
+from processes import dead_server, is_running, script, wait_for
+
+
+@pytest.fixture
+def bare_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("CGLA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "version"),
+    [
+        ("verilator", "echo Verilator 5.040 2025-08-30", "5.040"),
+        ("verilator", "echo Verilator 5.006 2023-01-22", None),
+        ("verilator", "echo Verilator 5.040; exit 1", None),
+        ("flite", "echo version: flite-2.2-current; exit 1", "2.2"),
+    ],
+)
+def test_only_a_tested_version_is_taken_from_path(bare_machine, name, body, version):
+    script(bare_machine / "bin" / name, body)
+    program = _programs.find_installed(name)
+    assert (program and program.version) == version
+
+
+def test_a_program_is_fetched_and_works_where_it_lands(bare_machine):
+    flite = _programs.find("flite")
+    assert flite.path.is_relative_to(bare_machine / "cache")
+    assert "rms" in _programs.run([flite.path, "-lv"], env=flite.env, timeout=60, what="listing")
+    flite.path.unlink()
+    with pytest.raises(CglaError, match="damaged; delete"):
+        _programs.find("flite")
+
+
+def test_a_download_draws_a_bar_on_a_terminal(bare_machine, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    shown = bytearray()
+
+    def read(terminal):
+        shown.extend(data := os.read(terminal, 4096))
+        return data
+
+    code = "from cgla.drivers._host import programs; programs.find('flite')"
+    assert pty.spawn([sys.executable, "-c", code], read) == 0
+    assert b"download & extract" in shown
+
+
+def test_no_network_is_one_line_and_leaves_no_entry(bare_machine, monkeypatch):
+    with dead_server() as address:
+        for name in ("https_proxy", "HTTPS_PROXY"):
+            monkeypatch.setenv(name, address)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        with pytest.raises(CglaError, match=r"^cannot download flite .*check the network.*\Z"):
+            _programs.find("flite")
+    assert not any(path.is_dir() for path in (bare_machine / "cache" / "programs").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("echo start; echo 'a.c: error: bad' >&2; echo end; exit 1", "a.c: error: bad"),
+        ("echo start; echo end; exit 1", "end"),
+        ("exit 3", "it exited with status 3"),
+        ("kill -9 $$", "it was ended by signal 9 (Killed)"),
+    ],
+)
+def test_a_failure_gives_its_telling_line(body, cause):
+    with pytest.raises(_programs.ProgramError) as failure:
+        _programs.run(["sh", "-c", body], timeout=60, what="trying")
+    assert str(failure.value) == f"trying failed: {cause}"
+
+
+def test_a_time_out_is_named():
+    with pytest.raises(CglaError, match=r"did not finish within 0\.1 s"):
+        _programs.run(["sleep", "600"], timeout=0.1, what="sleeping")
+
+
+def test_leaving_ends_the_children_too(tmp_path):
+    note = tmp_path / "pid"
+    with _programs.started(["sh", "-c", f"sleep 600 & echo $! > {note}; wait"], what="sleeping"):
+        child = int(wait_for(lambda: note.exists() and note.read_text()))
+        assert is_running(child)
+    wait_for(lambda: not is_running(child))

@@ -1,0 +1,73 @@
+import json
+
+import numpy as np
+import pytest
+from cgla.drivers._ggml import oracle
+from cgla.drivers._host.errors import CglaError
+from cgla.drivers._recording.op import Op
+from cgla.drivers._recording.trace import Sampler, Trace
+
+
+def op(m, n, k):
+    return Op("MUL_MAT", "f16", "f32", m, n, k, (1, 2), (1, 1), False, "lane")
+
+
+CALLS = [op(100, 1, 64), op(3, 1, 5), *[op(100, 1, 64)] * 6]
+
+
+def offer(sampler, m, n, k):
+    rng = np.random.default_rng(n)
+    w = rng.standard_normal((1, 1, m, k)).astype(np.float16)
+    x = rng.standard_normal((1, 2, n, k), np.float32)
+    sampler.offer(op(m, n, k), w, x)
+    w[...] = x[...] = np.nan  # As ggml's buffers are, they are overwritten after the call.
+
+
+@pytest.fixture
+def saved(tmp_path):
+    sampler = Sampler()
+    for shape in [(100, 1, 64), (100, 50, 64), (100, 2, 64), (3, 1, 5)]:
+        offer(sampler, *shape)
+    Trace(CALLS, sampler.samples(oracle.dot_products)).save(tmp_path / "trace")
+    return tmp_path / "trace"
+
+
+def test_the_fullest_sample_of_each_k_survives_saving(saved):
+    trace = Trace.load(saved)
+    assert trace.calls == CALLS
+    assert trace.ops == {op(100, 1, 64): 7, op(3, 1, 5): 1}
+    assert [(sample.k, sample.expected.shape) for sample in trace.samples] == [
+        (5, (1, 3)),
+        (64, (4, 8)),
+    ]
+    for sample in trace.samples:
+        assert len(np.unique(sample.w, axis=0)) == len(sample.w)
+        exact = sample.x.astype(np.float16).astype(float) @ sample.w.astype(float).T
+        np.testing.assert_allclose(sample.expected, exact, atol=1e-4, equal_nan=False)
+
+
+def rewrite(path, **changes):
+    arrays = dict(np.load(path)) | changes
+    with path.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.unlink(), "No such file"),
+        (lambda path: path.write_bytes(b""), "not a trace"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "damaged"),
+        (lambda path: rewrite(path, header=json.dumps({"format": 2})), "format 2"),
+        (lambda path: rewrite(path, expected0=np.zeros(3)), "damaged"),
+        (lambda path: rewrite(path, w0=np.zeros((3, 5), object)), "damaged"),
+        (lambda path: rewrite(path, order=np.array([2])), "damaged"),
+        (lambda path: Trace([op(-1, 1, 1)], ()).save(path), "'ops.0.m'"),
+        (lambda path: rewrite(path, order=np.zeros(257 << 20, np.uint8)), "over the limit"),
+    ],
+    ids=["missing", "empty", "cut", "newer", "wrong shape", "pickled", "no op", "M", "huge"],
+)
+def test_a_bad_trace_is_refused(saved, damage, cause):
+    damage(saved)
+    with pytest.raises(CglaError, match=f"cannot read {saved}: .*{cause}"):
+        Trace.load(saved)
