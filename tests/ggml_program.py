@@ -7,6 +7,7 @@ import ctypes
 import os
 import signal
 import sys
+import time
 from ctypes import c_bool, c_float, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
@@ -94,6 +95,60 @@ def rewritten():
         ggml("backend_buffer_free", buffer)
 
 
+def weights(type, *shape):
+    result = tensor(type, *shape)
+    ggml("backend_buffer_set_usage", buffer_of(result), WEIGHTS)
+    return result
+
+
+def buffer_of(tensor):
+    return c_int64.from_address(tensor + 8).value
+
+
+def rewritten_in_place():
+    """All but the last write go to bytes that the plug-in's fingerprint passes over."""
+    x, w, other = tensor(F32, 2, 256), weights(F32, 64, 256), weights(F32, 4, 256)
+    part = ggml("view_1d", context(), w, 8, 64)
+    values = np.full(8, 9, np.float32)
+
+    def clear():
+        ggml("backend_buffer_clear", buffer_of(w), 0)
+
+    for write in (
+        clear,
+        lambda: ggml("backend_tensor_set", w, values.ctypes.data, 64, 32),
+        lambda: ggml("backend_tensor_memset", w, 0x40, 64, 32),
+        lambda: compute([b"CPU"], "cpy", tensor(F32, 8), part),
+        lambda: compute([b"CGLA", b"CPU"], "add_inplace", part, tensor(F32, 8)),
+        clear,
+        lambda: randomize(w, F32, 256),
+    ):
+        write()
+        for operand in (w, w, other):
+            check(operand, x)
+
+
+def too_wide():
+    q, k, v = tensor(F32, 2, 3, 4096), tensor(F16, 2, 5, 4096), tensor(F16, 2, 5, 4096)
+    for _ in range(2):
+        check(q, k, v, 0, *map(c_float, (0.01, 0, 0)), op="flash_attn_ext")
+    check(tensor(F32, 3, 16), op="relu")
+
+
+def same_weights():
+    w = weights(F16, 4, 32)
+    for n in (1, 2, 1, 2):
+        check(w, tensor(F32, n, 32))
+
+
+def repacking():
+    """As whisper.cpp asks for the buffer types that it prefers to the CPU's plain one."""
+    cpu = ggml("backend_dev_by_type", 0)
+    name = b"ggml_backend_dev_get_extra_bufts"
+    address = ggml("backend_reg_get_proc_address", ggml("backend_dev_backend_reg", cpu), name)
+    assert not ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), c_void_p)(address)(cpu)[0]
+
+
 def no_kernel():
     for m in (4, 6):
         compute([b"CGLA", b"CPU"], "mul_mat", tensor(Q4_1, m, 32), tensor(F32, 2, 32))
@@ -123,6 +178,8 @@ def all_ops():
     for op in ("relu", "gelu", "silu", "reglu", "geglu_swapped", "swiglu", "soft_max"):
         check(x, op=op, atol=1e-2 if "ge" in op else 1e-5)  # ggml's GELU is an FP16 table.
     check(x, same, op="swiglu_split")
+    for op in ("swiglu", "swiglu_swapped"):
+        check(tensor(F32, 3, 5), op=op, atol=1e-5)
     check(x, tensor(F16, 8, 16), c_float(0.3), c_float(0), op="soft_max_ext")
     check(ggml("transpose", context(), x), op="cont")
     rope(x, 16, 0)
@@ -138,6 +195,15 @@ def other_forms():
     check(x, tensor(F16, 4, 16), c_float(0.3), c_float(8), op="soft_max_ext")  # ALiBi.
     check(x, op="tanh")
     rope(x, 16, 0, yarn=1)
+
+
+def serve():
+    """Works, says so, and waits for Ctrl-C, which it takes as `sys.argv[3]` says."""
+    handlers = {"exit": lambda *_: sys.exit(), "die": signal.SIG_DFL, "ignore": signal.SIG_IGN}
+    signal.signal(signal.SIGINT, handlers[sys.argv[3]])
+    check(tensor(F16, 5, 27), tensor(F32, 3, 27))
+    print("ready", flush=True)
+    time.sleep(600)
 
 
 def crash():

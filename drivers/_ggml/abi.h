@@ -11,18 +11,38 @@ namespace ggml {
 constexpr int API_VERSION = 2;
 constexpr int STATUS_SUCCESS = 0;
 constexpr int TYPE_F32 = 0, TYPE_F16 = 1, TYPE_I32 = 26;
-constexpr int DEVICE_ACCEL = 3;
+constexpr int DEVICE_CPU = 0, DEVICE_ACCEL = 3;
 constexpr int USAGE_WEIGHTS = 1;
 constexpr int FLAG_COMPUTE = 16;
 
 struct BufferType;
+struct Context;
 struct Device;
 struct Graph;
 struct Registry;
+struct Tensor;
 
-// Only the head: the rest differs between versions.
+struct ContextParameters {
+    size_t bytes;
+    void *memory;
+    bool no_alloc;
+};
+
+// A buffer starts like this in every version. `BufferLayout` has more.
 struct Buffer {
     void (*free)(Buffer *);
+    void *base_and_init[2];
+    void (*fill)(Buffer *, Tensor *, uint8_t value, size_t offset, size_t bytes);
+    void (*set)(Buffer *, Tensor *, const void *data, size_t offset, size_t bytes);
+};
+
+using Clear = void (*)(Buffer *, uint8_t value);
+
+template <int Slots>
+struct BufferLayout {
+    Buffer head;
+    void *reads_and_copies[Slots];
+    Clear clear;
 };
 
 struct Tensor {
@@ -62,6 +82,8 @@ struct BackendLayout {
 // Both claim API version 2, but the later one has two more slots, for 2-D transfers.
 using EarlyBackend = BackendLayout<8>;
 using LateBackend = BackendLayout<10>;
+using EarlyBuffer = BufferLayout<2>;
+using LateBuffer = BufferLayout<4>;
 
 // Only the head: ggml clears the rest before it asks.
 struct DeviceProperties {
@@ -93,7 +115,7 @@ struct Registry {
     const char *(*name)(Registry *);
     size_t (*device_count)(Registry *);
     Device *(*device)(Registry *, size_t index);
-    void *procedures;
+    void *(*procedure)(Registry *, const char *name);
     void *context;
 };
 
@@ -105,6 +127,12 @@ const char *ggml_type_name(int type);
 size_t ggml_type_size(int type);
 size_t ggml_row_size(int type, int64_t elements);
 bool ggml_is_contiguous(const Tensor *);
+size_t ggml_nbytes(const Tensor *);
+Context *ggml_init(ContextParameters);
+void ggml_free(Context *);
+size_t ggml_graph_overhead_custom(size_t nodes, bool gradients);
+Graph *ggml_new_graph_custom(Context *, size_t nodes, bool gradients);
+void ggml_graph_add_node(Graph *, Tensor *);
 int ggml_graph_n_nodes(Graph *);
 Tensor *ggml_graph_node(Graph *, int index);
 BufferType *ggml_backend_cpu_buffer_type();
@@ -112,6 +140,7 @@ bool ggml_backend_buft_is_host(BufferType *);
 int ggml_backend_buffer_get_usage(Buffer *);
 size_t ggml_backend_dev_count();
 Device *ggml_backend_dev_get(size_t index);
+Device *ggml_backend_dev_by_type(int type);
 
 // Never called: that they exist tells which interface the program has.
 __attribute__((weak)) void ggml_backend_tensor_set_2d_async();
@@ -123,6 +152,11 @@ inline bool has_late_layout() { return ggml_backend_tensor_set_2d_async != nullp
 inline Compute &compute_slot(Backend *backend) {
     return has_late_layout() ? reinterpret_cast<LateBackend *>(backend)->compute
                              : reinterpret_cast<EarlyBackend *>(backend)->compute;
+}
+
+inline Clear &clear_slot(Buffer *buffer) {
+    return has_late_layout() ? reinterpret_cast<LateBuffer *>(buffer)->clear
+                             : reinterpret_cast<EarlyBuffer *>(buffer)->clear;
 }
 
 // Later graphs may hold branches that are not to be computed.

@@ -1,5 +1,5 @@
 // The plug-in's end of its connection to server.py: lines of JSON go out on a socket, operands
-// and results lie in a shared memory file, and one byte comes back when a result is ready.
+// and results lie in a shared memory file, and one byte comes back for each question.
 #pragma once
 
 #include <sys/mman.h>
@@ -47,21 +47,23 @@ public:
             });
     }
 
-    void ask(const std::string &message) {
+    // True once it is done, and false if cgla declines.
+    bool ask(const std::string &message) {
         tell(message);
-        char done;
-        transfer([&] { return recv(socket_, &done, 1, 0); });
+        char answer;
+        transfer([&] { return recv(socket_, &answer, 1, 0); });
+        return answer == 'y';
+    }
+
+    // Programs ignore some failed computations, and would print wrong results.
+    [[noreturn]] static void fail(const char *action, const char *cause = strerror(errno)) {
+        fprintf(stderr, "error: the cgla plug-in cannot %s: %s\n", action, cause);
+        _exit(1);
     }
 
 private:
     // The link has time-outs of its own. This one only has to outlast any matmul on simulated RTL.
     static constexpr timeval TIMEOUT{24 * 3600, 0};
-
-    // Programs ignore some failed computations, and would print wrong results.
-    [[noreturn]] static void fail(const char *action) {
-        fprintf(stderr, "error: the cgla plug-in cannot %s: %s\n", action, strerror(errno));
-        _exit(1);
-    }
 
     template <class Call>
     static size_t transfer(Call call) {

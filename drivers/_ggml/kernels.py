@@ -35,7 +35,8 @@ def _gated(activation: _Kernel) -> _Kernel:
     def kernel(device: Device, op: Op, *operands: np.ndarray) -> np.ndarray:
         if len(operands) == 2:
             return activation(device, *operands)
-        halves = np.split(operands[0], 2, axis=-1)
+        [x] = operands
+        halves = np.split(x[..., : x.shape[-1] // 2 * 2], 2, axis=-1)  # ggml drops an odd value.
         return activation(device, *(reversed(halves) if op.parameters[1] else halves))
 
     return kernel

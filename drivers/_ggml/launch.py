@@ -1,5 +1,6 @@
 """Start a ggml program with the plug-in, and serve it until it ends."""
 
+import math
 import os
 import secrets
 import selectors
@@ -9,8 +10,8 @@ import struct
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,7 @@ from .._host import CglaError, native, programs
 from .server import Connection, Server
 
 POLL_INTERVAL = 0.05  # Seconds between looks at a program that is sending nothing.
+GRACE = 10  # Seconds that a program has to end after Ctrl-C.
 _SOURCES = ("plugin.cpp", "abi.h", "channel.h", "supported.h")
 # The other backends keep pointers into the plug-in, so it must outlive a `dlclose`.
 _FLAGS = ("-O1", "-pthread", "-fvisibility=hidden", "-Wl,-z,nodelete")
@@ -28,6 +30,14 @@ def plugin() -> Path:
     return native.shared_library(sources, _SOURCES[0], _FLAGS)
 
 
+class Interrupted(CglaError):
+    """Ctrl-C was passed on, and the program then ended with a status other than 0."""
+
+    def __init__(self, exit_status: int) -> None:
+        super().__init__("interrupted")
+        self.exit_status = exit_status
+
+
 def launch(
     argv: Sequence[str | Path],
     server: Server,
@@ -36,34 +46,50 @@ def launch(
     env: Mapping[str, str] = os.environ,
     stdin: IO[bytes] | None = None,
     on_output: Callable[[bytes], None] | None = None,
+    pass_interrupt: bool = False,
+    start_aside: bool = False,
 ) -> str:
     """Run a program to its end, with its matmuls on `server`'s device.
 
     With `on_output`, that gets its stdout as it comes, and its stderr is returned. Without, it
     keeps both streams. It may go `patience` seconds without a matmul or output; the time that the
     lane takes does not count.
+
+    With `pass_interrupt`, the first Ctrl-C goes to the program, which has `GRACE` seconds to end.
+
+    ggml searches the working folder for backends, and may abort on what it meets there. With
+    `start_aside`, the program starts elsewhere and the plug-in, which ggml loads last, takes it
+    back. That suits a program that loads its backends before it opens any file.
     """
     name = Path(argv[0]).name
     address = f"cgla-{secrets.token_hex(16)}"
+    library = plugin()
     env = {
         **env,
-        "GGML_BACKEND_PATH": str(plugin()),
+        "GGML_BACKEND_PATH": str(library),
         "CGLA_SOCKET": address,
         "CGLA_TYPES": " ".join(server.device.matmul_types),
         **({"CGLA_ALL_OPS": "1"} if server.takes_all_ops else {}),
+        **({"CGLA_WORKING_FOLDER": f"/proc/{os.getpid()}/cwd"} if start_aside else {}),
     }
+    cwd = library.parent if start_aside else None
     with tempfile.TemporaryFile() as log:
         streams = {"stdout": subprocess.PIPE, "stderr": log} if on_output else {}
         with (
             closing(_Switchboard(server, address)) as switchboard,
-            programs.started(argv, what=name, env=env, stdin=stdin, **streams) as process,
+            programs.started(argv, what=name, env=env, cwd=cwd, stdin=stdin, **streams) as process,
+            _passing_interrupt(process, switchboard) if pass_interrupt else nullcontext(),
         ):
             if process.stdout and on_output:
                 switchboard.relay(process.stdout, on_output)
-            if not switchboard.serve(process, patience):
-                raise CglaError(f"{name} did nothing for {patience:g} s, and was ended; try again")
+            ended = switchboard.serve(process, patience)
         log.seek(0)
         messages = log.read().decode(errors="replace")
+    if switchboard.is_closing and (process.returncode or not server.loaded):
+        status = _exit_status(process.returncode) if ended else 0
+        raise Interrupted(status or _exit_status(-signal.SIGINT))
+    if not ended:
+        raise CglaError(f"{name} did nothing for {patience:g} s, and was ended; try again")
     if process.returncode:
         raise _failure(name, process.returncode, messages)
     if not server.loaded:
@@ -72,6 +98,31 @@ def launch(
             " shared library and call ggml_backend_load_all (give llama.cpp -dev CGLA)"
         )
     return messages
+
+
+@contextmanager
+def _passing_interrupt(
+    process: subprocess.Popen[bytes], switchboard: "_Switchboard"
+) -> Iterator[None]:
+    """The program has its own session, so the terminal's Ctrl-C does not reach it."""
+    previous = signal.getsignal(signal.SIGINT)
+
+    def pass_on(*_: object) -> None:
+        signal.signal(signal.SIGINT, previous)
+        switchboard.close_within(GRACE)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGINT)
+
+    if previous != signal.SIG_IGN:  # As after a shell's `&`.
+        signal.signal(signal.SIGINT, pass_on)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _exit_status(returncode: int) -> int:
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def _failure(name: str, returncode: int, messages: str) -> CglaError:
@@ -83,7 +134,7 @@ def _failure(name: str, returncode: int, messages: str) -> CglaError:
     killed = returncode == -signal.SIGKILL
     remedy = "check the free memory, and try again" if killed else "check its arguments"
     error = programs.ProgramError(name, f"{cause}; {remedy}", messages)
-    error.exit_status = returncode if returncode > 0 else 128 - returncode
+    error.exit_status = _exit_status(returncode)
     return error
 
 
@@ -99,7 +150,15 @@ class _Switchboard:
         self._listener.bind(f"\0{address}")
         self._listener.listen()
         self._connections: set[Connection] = set()
+        self._closing_time = math.inf
         self._watch(self._listener, self._accept)
+
+    @property
+    def is_closing(self) -> bool:
+        return self._closing_time < math.inf
+
+    def close_within(self, seconds: float) -> None:
+        self._closing_time = time.monotonic() + seconds
 
     def close(self) -> None:
         for connection in self._connections:
@@ -130,6 +189,8 @@ class _Switchboard:
                 deadline = time.monotonic() + patience
             if not events and (ended or time.monotonic() > deadline):
                 return ended
+            if time.monotonic() > self._closing_time:
+                return process.poll() is not None
 
     def _watch(
         self,

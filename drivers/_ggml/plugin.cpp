@@ -29,10 +29,19 @@ namespace {
 constexpr const char *NAME = "CGLA";
 constexpr const char *DESCRIPTION = "Coarse-grained linear array";
 constexpr size_t ALIGNMENT = 64;
+constexpr size_t FINGERPRINT_WORDS = 64;
+
+// Weights that cgla has a copy of.
+struct Upload {
+    int handle;
+    const char *begin, *end;
+    size_t fingerprint;
+};
 
 struct WeightBuffer {
-    void (*free)(Buffer *);              // The one that `forget_weights` took the place of.
-    std::map<std::string, int> handles;  // By address, type, shape and strides.
+    Buffer original;  // The functions that `watch` took the place of.
+    Clear original_clear;
+    std::map<std::string, Upload> uploads{};  // By address, type, shape and strides.
 };
 
 struct State {
@@ -44,6 +53,7 @@ struct State {
     int last_handle = 0;
     std::map<Device *, decltype(Device::start)> other_starts{};
     std::map<Backend *, Compute> other_computes{};
+    decltype(Registry::procedure) cpu_procedure = nullptr;
 };
 
 State *state;  // Never freed: programs release their buffers as late as in static destructors.
@@ -58,8 +68,10 @@ std::string text(const Parts &...parts) {
     return out.str();
 }
 
+Buffer *buffer_of(const Tensor *t) { return (t->view_src ? t->view_src : t)->buffer; }
+
 Buffer *weight_buffer(const Tensor *tensor) {
-    Buffer *buffer = (tensor->view_src ? tensor->view_src : tensor)->buffer;
+    Buffer *buffer = buffer_of(tensor);
     return buffer && ggml_backend_buffer_get_usage(buffer) == USAGE_WEIGHTS ? buffer : nullptr;
 }
 
@@ -118,6 +130,97 @@ std::string describe_op(const Tensor *node) {
     return describe(node, &none, x, 1, node->ne[1], node->ne[0], node->ne + 2);
 }
 
+// ---- Weights, which are sent again only after they change
+
+template <class Predicate>
+void forget_if(Buffer *buffer, Predicate is_stale) {
+    const auto known = state->weights.find(buffer);
+    if (known == state->weights.end()) return;
+    auto &uploads = known->second.uploads;
+    for (auto entry = uploads.begin(); entry != uploads.end();) {
+        const bool stale = is_stale(entry->second);
+        if (stale) state->channel.tell(message("forget", R"(,"handle":)", entry->second.handle));
+        entry = stale ? uploads.erase(entry) : std::next(entry);
+    }
+}
+
+void forget_all(Buffer *buffer) {
+    forget_if(buffer, [](const Upload &) { return true; });
+}
+
+// And every view that shares a byte with it.
+void forget(const Tensor *t) {
+    forget_if(buffer_of(t), [t](const Upload &upload) {
+        return upload.begin < t->data + ggml_nbytes(t) && t->data < upload.end;
+    });
+}
+
+// Stands in for one of a buffer's functions that write a tensor.
+template <auto Slot, class Source>
+void write_weights(Buffer *buffer, Tensor *t, Source source, size_t offset, size_t bytes) {
+    std::unique_lock lock(state->mutex);
+    forget(t);
+    const auto original = state->weights.at(buffer).original.*Slot;
+    lock.unlock();
+    original(buffer, t, source, offset, bytes);
+}
+
+void clear_weights(Buffer *buffer, uint8_t value) {
+    std::unique_lock lock(state->mutex);
+    forget_all(buffer);
+    const Clear original = state->weights.at(buffer).original_clear;
+    lock.unlock();
+    original(buffer, value);
+}
+
+// The next model that the program loads may get the same addresses.
+void free_weights(Buffer *buffer) {
+    std::unique_lock lock(state->mutex);
+    forget_all(buffer);
+    const auto original = state->weights.extract(buffer).mapped().original.free;
+    lock.unlock();
+    if (original) original(buffer);
+}
+
+WeightBuffer &watch(Buffer *buffer) {
+    const auto [entry, is_new] =
+        state->weights.try_emplace(buffer, WeightBuffer{*buffer, clear_slot(buffer)});
+    if (is_new) {
+        buffer->free = free_weights;
+        buffer->set = write_weights<&Buffer::set, const void *>;
+        if (buffer->fill) buffer->fill = write_weights<&Buffer::fill, uint8_t>;
+        clear_slot(buffer) = clear_weights;
+    }
+    return entry->second;
+}
+
+// A program may also write through the tensor's pointer, which no hook sees. Reading every byte at
+// each call would cost what the matmul costs a CPU, so this reads words spread over the tensor.
+size_t fingerprint(const Tensor *t) {
+    const size_t bytes = ggml_nbytes(t), word = sizeof(uint64_t);
+    char words[FINGERPRINT_WORDS * word];
+    if (bytes <= sizeof words) return std::hash<std::string_view>{}({t->data, bytes});
+    for (size_t i = 0; i < FINGERPRINT_WORDS; i++)
+        memcpy(words + i * word, t->data + (bytes - word) * i / (FINGERPRINT_WORDS - 1), word);
+    return std::hash<std::string_view>{}({words, sizeof words});
+}
+
+// The handle of `w`, and whether its rows must be sent. Other buffers than weights are rewritten
+// all the time, so their handle is 0.
+std::pair<int, bool> find_handle(const Tensor *w) {
+    Buffer *buffer = weight_buffer(w);
+    if (!buffer) return {0, true};
+    auto &uploads = watch(buffer).uploads;
+    std::string key = text(static_cast<void *>(w->data), ' ', w->type);
+    for (int i = 0; i < 4; i++) key += text(' ', w->ne[i], ' ', w->nb[i]);
+    const Upload now{state->last_handle + 1, w->data, w->data + ggml_nbytes(w), fingerprint(w)};
+    const auto known = uploads.find(key);
+    if (known != uploads.end() && known->second.fingerprint != now.fingerprint) forget(w);
+    const auto [entry, is_new] = uploads.try_emplace(key, now);
+    state->last_handle += is_new;
+    return {entry->second.handle, is_new};
+}
+
 // ---- Ops on the lane
 
 bool lane_takes(const Tensor *node) {
@@ -137,33 +240,8 @@ void gather_rows(const Tensor *t, char *out) {
                 memcpy(out, t->data + i1 * t->nb[1] + i2 * t->nb[2] + i3 * t->nb[3], bytes);
 }
 
-// The next model that the program loads may get the same addresses.
-void forget_weights(Buffer *buffer) {
-    {
-        std::lock_guard lock(state->mutex);
-        const auto entry = state->weights.extract(buffer);
-        for (const auto &[key, handle] : entry.mapped().handles)
-            state->channel.tell(message("forget", R"(,"handle":)", handle));
-        buffer->free = entry.mapped().free;
-    }
-    if (buffer->free) buffer->free(buffer);
-}
-
-// The handle of `w`, and whether its rows must be sent. Other buffers than weights are rewritten
-// in place, so their handle is 0.
-std::pair<int, bool> find_handle(const Tensor *w) {
-    Buffer *buffer = weight_buffer(w);
-    if (!buffer) return {0, true};
-    WeightBuffer &known = state->weights[buffer];
-    if (buffer->free != forget_weights) known.free = std::exchange(buffer->free, forget_weights);
-    std::string key = text(static_cast<void *>(w->data), ' ', w->type);
-    for (int i = 0; i < 4; i++) key += text(' ', w->ne[i], ' ', w->nb[i]);
-    const auto [entry, is_new] = known.handles.try_emplace(key, state->last_handle + 1);
-    state->last_handle += is_new;
-    return {entry->second, is_new};
-}
-
-void multiply(Tensor *y) {
+// This and `run_kernel` return false if cgla declines the op.
+bool multiply(Tensor *y) {
     const Tensor *w = y->src[0], *x = y->src[1];
     std::lock_guard lock(state->mutex);
     const auto [handle, send_w] = find_handle(w);
@@ -172,12 +250,16 @@ void multiply(Tensor *y) {
     char *memory = state->channel.memory(std::max(end, dense_bytes(y)));
     gather_rows(x, memory);
     if (send_w) gather_rows(w, memory + w_at);
-    state->channel.ask(message("matmul", describe_op(y), R"(,"handle":)", handle,
-                               R"(,"w_at":)", w_at, R"(,"row_bytes":)", row_bytes(w)));
+    if (!state->channel.ask(message("matmul", describe_op(y), R"(,"handle":)", handle,
+                                    R"(,"w_at":)", w_at, R"(,"row_bytes":)", row_bytes(w)))) {
+        forget(w);
+        return false;
+    }
     memcpy(y->data, memory, dense_bytes(y));
+    return true;
 }
 
-void run_kernel(Tensor *y) {
+bool run_kernel(Tensor *y) {
     const std::vector<Tensor> operands = operands_of(y);
     std::lock_guard lock(state->mutex);
     size_t at = 0, end = 0;
@@ -191,9 +273,29 @@ void run_kernel(Tensor *y) {
         at += aligned(dense_bytes(&t));
     }
     for (int32_t word : y->op_params) parameters += text(parameters.empty() ? "" : ",", word);
-    state->channel.ask(message("kernel", describe_op(y), R"(,"operands":[)", places,
-                               R"(],"parameters":[)", parameters, ']'));
+    if (!state->channel.ask(message("kernel", describe_op(y), R"(,"operands":[)", places,
+                                    R"(],"parameters":[)", parameters, ']')))
+        return false;
     memcpy(y->data, memory, dense_bytes(y));
+    return true;
+}
+
+// For an op that cgla has declined, and counted. The scheduler cannot take one back.
+int compute_on_cpu(Tensor *node) {
+    Device *device = ggml_backend_dev_by_type(DEVICE_CPU);
+    if (!state->other_starts.count(device) || !device->supports_op(device, node))
+        Channel::fail("leave an op to the CPU", "the program has no CPU backend that takes it");
+    Backend *cpu = state->other_starts.at(device)(device, nullptr);
+    // Other threads would go on spinning while the lane works.
+    void *set_threads = state->cpu_procedure(device->registry, "ggml_backend_set_n_threads");
+    reinterpret_cast<void (*)(Backend *, int)>(set_threads)(cpu, 1);
+    Context *context = ggml_init({ggml_graph_overhead_custom(1, false), nullptr, true});
+    Graph *graph = ggml_new_graph_custom(context, 1, false);
+    ggml_graph_add_node(graph, node);
+    const int status = compute_slot(cpu)(cpu, graph);
+    ggml_free(context);
+    cpu->free(cpu);
+    return status;
 }
 
 bool has_work(const Tensor *node) {
@@ -203,7 +305,12 @@ bool has_work(const Tensor *node) {
 int compute(Backend *, Graph *graph) {
     for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
         Tensor *node = ggml_graph_node(graph, i);
-        if (has_work(node)) (is_op(node, {"MUL_MAT"}) ? multiply : run_kernel)(node);
+        if (!has_work(node)) continue;
+        const bool is_done = is_op(node, {"MUL_MAT"}) ? multiply(node) : run_kernel(node);
+        const int status = is_done ? STATUS_SUCCESS : compute_on_cpu(node);
+        std::lock_guard lock(state->mutex);
+        forget(node);
+        if (status != STATUS_SUCCESS) return status;
     }
     return STATUS_SUCCESS;
 }
@@ -225,6 +332,7 @@ int count_and_compute(Backend *backend, Graph *graph) {
     for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
         const Tensor *node = ggml_graph_node(graph, i);
         if (!has_work(node)) continue;
+        forget(node);
         if (embeds_tokens(node)) state->channel.tell(message("pass", R"(,"tokens":)", node->ne[1]));
         if (is_counted(node)) state->channel.tell(message("host", describe_op(node)));
     }
@@ -248,6 +356,20 @@ void count_other_devices() {
         Device *other = ggml_backend_dev_get(i);
         state->other_starts[other] = std::exchange(other->start, start_counted);
     }
+}
+
+// With AVX2, AMX or Arm's dot products, the CPU offers "extra" buffer types. They repack weights
+// into layouts that only it can read, and whisper.cpp has no flag against them.
+void hide_repacking() {
+    Device *cpu = ggml_backend_dev_by_type(DEVICE_CPU);
+    if (!cpu) return;
+    state->cpu_procedure = cpu->registry->procedure;
+    cpu->registry->procedure = [](Registry *registry, const char *name) {
+        static BufferType *none[] = {nullptr};
+        if (strcmp(name, "ggml_backend_dev_get_extra_bufts"))
+            return state->cpu_procedure(registry, name);
+        return reinterpret_cast<void *>(+[](Device *) -> BufferType ** { return none; });
+    };
 }
 
 // ---- What ggml sees
@@ -302,12 +424,15 @@ extern "C" __attribute__((visibility("default"))) Registry *ggml_backend_init() 
 
     const char *socket = getenv("CGLA_SOCKET"), *types = getenv("CGLA_TYPES");
     if (!socket || !types) return nullptr;
+    if (const char *folder = getenv("CGLA_WORKING_FOLDER"); folder && chdir(folder))
+        Channel::fail("enter the working folder");
     state = new State{Channel(socket), getenv("CGLA_ALL_OPS") != nullptr};
     std::istringstream names(types);
     for (std::string name; names >> name;) state->types.push_back(name);
     state->channel.ask(message("hello", R"(,"version":")", ggml_version(), '"'));
     atexit(at_exit);
     count_other_devices();
+    hide_repacking();
 
     registry.api_version = API_VERSION;
     registry.name = [](Registry *) { return NAME; };

@@ -36,6 +36,10 @@ class _Operand:
     rows: np.ndarray
 
 
+class _Declined(Exception):
+    """The plug-in is to compute this op on the CPU."""
+
+
 class Server:
     """Serves every process of one run.
 
@@ -55,6 +59,7 @@ class Server:
         self.loaded = False
         self._sampler = Sampler()
         self._warnings: set[str] = set()
+        self._declined: set[str] = set()
 
     def trace(self) -> Trace:
         seconds = self.recorder.profile().seconds
@@ -71,7 +76,7 @@ class Server:
         self, op: Op, tensor: str, w: np.ndarray | _Operand, x: np.ndarray
     ) -> tuple[np.ndarray, _Operand]:
         """Return the result, and what to pass as `w` the next time if `op.weights`."""
-        with self._recorded(op, tensor):
+        with self._declining(op, tensor), self._recorded(op, tensor):
             if isinstance(w, np.ndarray):
                 resident = self.device.upload(w, op.type) if op.weights else w
                 w = _Operand(resident, spread_rows(w, KEPT_ROWS))
@@ -81,8 +86,20 @@ class Server:
         return y, w
 
     def run_kernel(self, op: Op, tensor: str, operands: Sequence[np.ndarray]) -> np.ndarray:
-        with self._recorded(op, tensor):
+        with self._declining(op, tensor), self._recorded(op, tensor):
             return kernels.apply(self.device, op, operands)
+
+    @contextmanager
+    def _declining(self, op: Op, tensor: str) -> Iterator[None]:
+        """Only the driver knows what fits the lane. What it refuses is counted as the host's."""
+        try:
+            yield
+        except ValueError as error:
+            if (kind := f"{op.type} {op.op}") not in self._declined:
+                self._declined.add(kind)
+                self._warn_once(f"some {kind} ops run on the CPU, as the lane cannot: {error}")
+            self.recorder.add_host(replace(op, where="host", shapes=(), parameters=()), tensor)
+            raise _Declined from error
 
     def count_on_host(self, op: Op, tensor: str) -> None:
         if op.call_macs and not self.recorder.has_seen(op):
@@ -97,9 +114,6 @@ class Server:
         counters, before, start = self.device.counters, dict(executor.seconds), time.perf_counter()
         try:
             yield
-        except ValueError as error:
-            shape = f"{op.type} {op.op} with M={op.m}, N={op.n}, K={op.k}"
-            raise CglaError(f"the lane cannot run a {shape}: {error}") from error
         finally:
             executor.on_job = None
         seconds = {step: executor.seconds[step] - before[step] for step in _TIMED_STEPS}
@@ -113,7 +127,10 @@ class Server:
         if op.op == ATTENTION and self.takes_all_ops:
             return "the lane has no kernel for this form of fused attention, so it runs on the CPU"
         if op.op == ATTENTION:
-            return "fused attention runs on the CPU; use --ops all, or give it -nfa or -fa off"
+            return (
+                "fused attention runs on the CPU; with an F16 cache, use --ops all, or give it -nfa"
+                " or -fa off"
+            )
         if op.op != MATMUL:
             return f"the lane has no kernel for {op.op}, so it runs on the CPU"
         if op.type not in self.device.matmul_types:
@@ -157,20 +174,20 @@ class Connection:
             self._charge_program(message["cpu_ns"])
             match message["kind"]:
                 case "hello":
-                    self._server.greet(message["version"])
-                    self._answer()
+                    with self._answering():
+                        self._server.greet(message["version"])
                 case "pass":
                     self._begin_pass(message["tokens"])
                 case "kernel":
-                    self._run_kernel(message)
-                    self._answer()
+                    with self._answering():
+                        self._run_kernel(message)
                 case "matmul":
-                    self._multiply(*self._op(message, "lane"), message)
-                    self._answer()
+                    with self._answering():
+                        self._multiply(*self._op(message, "lane"), message)
                 case "host":
                     self._server.count_on_host(*self._op(message, "host"))
                 case "forget":
-                    del self._weights[message["handle"]]
+                    self._weights.pop(message["handle"], None)  # A declined op leaves none.
         return bool(data)
 
     def _charge_program(self, cpu_ns: int) -> None:
@@ -215,6 +232,11 @@ class Connection:
         if len(self._memory) != (size := os.fstat(self._file).st_size):
             self._memory = mmap.mmap(self._file, size)
 
-    def _answer(self) -> None:
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        answer = b"n"
+        with suppress(_Declined):
+            yield
+            answer = b"y"
         with suppress(ConnectionError):
-            self._peer.send(b".", socket.MSG_NOSIGNAL)
+            self._peer.send(answer, socket.MSG_NOSIGNAL)

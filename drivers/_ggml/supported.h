@@ -1,4 +1,5 @@
-// Which forms of ggml's ops the lane can take. kernels.py runs all but the matmuls.
+// Which forms of ggml's ops go to cgla. kernels.py runs all but the matmuls. Whether one fits
+// this lane is not decided here: server.py declines those that do not.
 #pragma once
 
 #include <cstring>

@@ -1,4 +1,6 @@
 import shlex
+import signal
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -6,7 +8,7 @@ from unittest import mock
 import pytest
 from cgla.drivers import DeviceError, open_device
 from cgla.drivers._ggml import kernels as _kernels
-from cgla.drivers._ggml.launch import launch
+from cgla.drivers._ggml.launch import Interrupted, launch
 from cgla.drivers._ggml.server import Server
 from cgla.drivers._host import programs as _programs
 from cgla.drivers._host.errors import CglaError
@@ -51,6 +53,57 @@ def test_only_weights_are_uploaded_and_once_for_each_model(program, server):
     assert [call.args[1] for call in upload.call_args_list] == ["q8_0", "q8_0"]
     calls = {op.weights: n for op, n in server.trace().ops.items() if op.where == "lane"}
     assert calls == {False: 2, True: 6}
+
+
+def test_weights_are_uploaded_again_after_each_kind_of_write(program, server):
+    server.takes_all_ops = True
+    with mock.patch.object(server.device, "upload", wraps=server.device.upload) as upload:
+        launch([*program, "rewritten_in_place"], server, patience=300)
+    assert [call.args[0].shape[-2] for call in upload.call_args_list] == [64, 4, *[64] * 6]
+    assert ("ADD", "lane") in {(row.op, row.where) for row in server.recorder.profile().ops}
+
+
+def test_an_op_that_does_not_fit_runs_on_the_host(program, server, capsys):
+    server.takes_all_ops = True
+    launch([*program, "too_wide"], server, patience=300)
+    # The program's own check on the CPU makes as many calls again.
+    assert server.recorder.macs == {"lane": 0, "host": 4 * 2 * 3 * 5 * (4096 + 4096)}
+    assert capsys.readouterr().err.count("some f16 FLASH_ATTN_EXT ops run on the CPU") == 1
+    assert server.device.counters.cycles == server.recorder.profile().cycles > 0
+
+
+def test_a_refused_matmul_leaves_its_weights_usable(program, server, capsys):
+    matmul = server.device.matmul
+
+    def refuse_one_row(w, x, type):
+        if x.shape[-2] == 1:
+            raise ValueError("too thin")
+        return matmul(w, x, type)
+
+    with mock.patch.object(server.device, "matmul", refuse_one_row):
+        launch([*program, "same_weights"], server, patience=300)
+    assert server.recorder.macs == {"lane": 4 * 4 * 32, "host": (2 + 6) * 4 * 32}
+    assert capsys.readouterr().err.count("too thin") == 1
+
+
+def test_the_cpu_offers_no_buffer_type_that_repacks_weights(program, server):
+    launch([*program, "repacking"], server, patience=300)
+    alone = subprocess.run([*program, "repacking"], capture_output=True, timeout=300)
+    assert b"AssertionError" in alone.stderr
+
+
+def test_a_program_that_ignores_ctrl_c_is_ended(server, monkeypatch):
+    monkeypatch.setitem(launch.__globals__, "GRACE", 0.1)
+    argv = [sys.executable, PROGRAM, whisper_prefix(), "serve", "ignore"]
+
+    def interrupt(output):
+        if b"\n" in output:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(Interrupted) as ending:
+        launch(argv, server, patience=300, on_output=interrupt, pass_interrupt=True)
+    assert ending.value.exit_status == 130
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 @pytest.mark.parametrize(
