@@ -1,6 +1,5 @@
 """Outside programs: find a tested version, fetch one if there is none, and run it."""
 
-import json
 import os
 import re
 import shutil
@@ -59,8 +58,17 @@ def _whisper_version(path: Path) -> str:
     return libraries[-1].name.removeprefix("libwhisper.so.") if libraries else ""
 
 
+def _conda_version(prefix: Path, package: str) -> str:
+    """That of `package` in the conda environment at `prefix`, if there is one."""
+    record = next(prefix.glob(f"conda-meta/{package}-[0-9]*.json"), None)  # NAME-VERSION-BUILD
+    return record.stem.rsplit("-", 2)[1].replace("_", ".") if record else ""
+
+
 def _llama_version(path: Path) -> str:
     """The build's number, which not all of llama.cpp's programs can print."""
+    # conda-forge builds with no history, so there the programs print 1.
+    if version := _conda_version(path.resolve().parent.parent, "llama.cpp"):
+        return version
     sibling = path.resolve().with_name("llama-completion")
     output = run([sibling, "--version"], timeout=30, what=f"{sibling} --version")
     found = re.search(r"version: (\d+)", output)
@@ -111,9 +119,16 @@ def find(name: str) -> Program:
     """One of `NAMES`: from PATH if a tested version is there, and otherwise from conda-forge."""
     if program := find_installed(name):
         return program
-    source = _SOURCES[name]
-    prefix = cache.cached("programs", _key(source), lambda folder: _install(source, folder))
-    return _from_prefix(name, prefix)
+    return _from_prefix(name, _fetched(_SOURCES[name]))
+
+
+def find_ggml_program(name: str) -> Path | None:
+    """Any program of conda-forge's whisper.cpp or llama.cpp, such as `llama-server`."""
+    family = re.fullmatch(r"(whisper|llama)-[\w-]+", name)
+    if not family:
+        return None
+    path = _fetched(_WHISPER if family[1] == "whisper" else _LLAMA) / "bin" / name
+    return path if path.is_file() else None
 
 
 def find_installed(name: str) -> Program | None:
@@ -128,16 +143,20 @@ def find_installed(name: str) -> Program | None:
     return _from_prefix(name, prefix) if prefix.is_dir() else None
 
 
+def _fetched(source: _Source) -> Path:
+    return cache.cached("programs", _key(source), lambda folder: _install(source, folder))
+
+
 def _key(source: _Source) -> str:
     return f"{source.package}-{source.pin}"
 
 
 def _from_prefix(name: str, prefix: Path) -> Program:
     path = prefix / "bin" / name
-    record = next(prefix.glob(f"conda-meta/{_key(_SOURCES[name])}*.json"), None)
-    if record is None or not path.exists():
+    version = _conda_version(prefix, _SOURCES[name].package)
+    if not version or not path.exists():
         raise CglaError(f"the cached {name} is damaged; delete {prefix} to fetch it again")
-    return Program(path, json.loads(record.read_text())["version"].replace("_", "."), prefix)
+    return Program(path, version, prefix)
 
 
 def download(specs: Sequence[str], folder: Path, prefix: Path, *, what: str) -> None:

@@ -9,7 +9,6 @@ from .. import _options
 from .._lane_options import LaneOptions, with_lane_options
 
 SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
-_FETCHED = ("whisper-cli", "llama-completion", "llama-bench", "llama-perplexity")
 PATIENCE = 7 * 24 * 3600  # Seconds. The program may be a server, or be waiting for its user.
 
 
@@ -27,16 +26,24 @@ def run(
     check: _options.CheckCount = None,
 ) -> None:
     """Run your own build of a ggml program, with its matmuls on the lane."""
-    from ...drivers._ggml import launch
+    from ...drivers._ggml import Interrupted, launch
     from ...drivers._host import CglaError, programs
     from .._serving import RunOptions, serving
 
     name, *arguments = command
-    program = shutil.which(name) or (name in _FETCHED and programs.find(name).path)
+    program = shutil.which(name) or programs.find_ggml_program(name)
     if not program:
         raise CglaError(f"there is no program {name}; check its path, and that it is executable")
     options = RunOptions(
         ops=ops, profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
     )
+    interrupt = None
     with lane.open() as device, serving(device, options) as server:
-        launch([program, *arguments], server, patience=PATIENCE)
+        try:
+            launch([program, *arguments], server, patience=PATIENCE, pass_interrupt=True)
+        except Interrupted as error:
+            if not server.loaded:
+                raise
+            interrupt = error  # That is how a server ends, so the run's records are still due.
+    if interrupt:
+        raise interrupt

@@ -1,8 +1,11 @@
+import asyncio
+import json
 import os
 import pty
 import sys
 
 import pytest
+from cgla.drivers._host import conda
 from cgla.drivers._host import programs as _programs
 from cgla.drivers._host.errors import CglaError
 from processes import dead_server, is_running, script, wait_for
@@ -28,6 +31,33 @@ def test_only_a_tested_version_is_taken_from_path(bare_machine, name, body, vers
     script(bare_machine / "bin" / name, body)
     program = _programs.find_installed(name)
     assert (program and program.version) == version
+
+
+@pytest.mark.parametrize(("build", "version"), [("9222", "9222"), ("9221", None)])
+def test_a_conda_llama_is_known_by_its_record(bare_machine, build, version):
+    script(bare_machine / "bin" / "llama-completion", "echo 'version: 1 (3c585b3)'")
+    (bare_machine / "conda-meta").mkdir()
+    (bare_machine / "conda-meta" / f"llama.cpp-{build}-cpu_mkl_h261e0c4_0.json").touch()
+    program = _programs.find_installed("llama-completion")
+    assert (program and program.version) == version
+
+
+@pytest.mark.parametrize("name", ["llama-server", "whisper-bench"])
+def test_every_ggml_program_of_a_package_is_found(name):
+    assert os.access(_programs.find_ggml_program(name), os.X_OK)
+
+
+def test_the_solver_passes_over_a_newer_cuda_build(tmp_path):
+    def record(name, build, number, *depends):
+        fields = {"name": name, "version": "1", "build": build, "build_number": number}
+        return f"{name}-1-{build}.conda", fields | {"depends": depends, "subdir": "noarch"}
+
+    records = [record("a", "cpu", 0), record("a", "cuda", 1, "cuda-version >=1")]
+    index = {"packages.conda": dict([*records, record("cuda-version", "0", 0)])}
+    (tmp_path / "noarch").mkdir()
+    (tmp_path / "noarch" / "repodata.json").write_text(json.dumps(index))
+    chosen = asyncio.run(conda.solve(tmp_path.as_uri(), ["a"], tmp_path / "index"))
+    assert [str(each.build) for each in chosen] == ["cpu"]
 
 
 def test_a_program_is_fetched_and_works_where_it_lands(bare_machine):
