@@ -22,7 +22,7 @@ FORMATS = [
 
 def encode(samples, samples_rate, path, codec, rate, layout):
     """An MP4 is a video, whose first track is its picture."""
-    channels = np.tile(samples.astype(np.float32), (1 + (layout == "stereo"), 1))
+    channels = np.tile(samples.astype(np.float32), (av.AudioLayout(layout).nb_channels, 1))
     frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
     frame.rate, frame.pts = samples_rate, 0
     with av.open(str(path), "w") as container:

@@ -94,3 +94,54 @@ def test_the_length_is_limited_whether_or_not_it_is_declared(tmp_path, monkeypat
     monkeypatch.setattr(_audio, "MAX_HOURS", 2 / 3600)
     with pytest.raises(CglaError, match="longer than the limit"):
         read(tone(tmp_path / name, codec))
+
+
+@pytest.mark.parametrize(
+    ("count", "width", "spoken"), [(3, 2, 2), (6, 1, 3), (9, 2, 8), (32, 4, 20), (80, 2, 0)]
+)
+def test_every_channel_of_a_wav_is_heard(tmp_path, count, width, spoken):
+    sine = np.sin(2 * np.pi * HERTZ * np.arange(16_000) / 16_000)
+    channels = np.zeros((16_000, count))
+    channels[:, spoken] = 0.9 * sine
+    scaled = np.rint(channels * 2 ** (8 * width - 1))
+    with wave.open(str(tmp_path / "a.wav"), "wb") as wav:
+        wav.setparams((count, width, 16_000, 0, "NONE", ""))
+        wav.writeframes((scaled + 128).astype("u1") if width == 1 else scaled.astype(f"<i{width}"))
+    [samples] = read(tmp_path / "a.wav").T
+    np.testing.assert_allclose(samples, 0.9 * sine / count, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"),
+    [("a.m4a", "aac", "5.1"), ("a.m4a", "aac", "7.1"), ("a.wv", "wavpack", "hexadecagonal")],
+)
+def test_planar_channels_are_mixed(tmp_path, name, codec, layout):
+    samples = read(tone(tmp_path / name, codec, 48_000, layout), stereo=True)
+    spectrum = np.abs(np.fft.rfft(samples[16_000:32_000], axis=0)) / 8000
+    assert spectrum[HERTZ] == pytest.approx([LEVEL, LEVEL], rel=0.2)  # AAC filters the LFE.
+
+
+@pytest.mark.parametrize("rate", [8000, 44_100])
+@pytest.mark.parametrize(
+    ("tail", "copies"),
+    [
+        (None, 2),
+        (bytes(2048), 1),
+        (bytes(100_000), 1),
+        (b"LYRICSBEGININD0000200LYR00010some words000039LYRICS200TAG" + bytes(125), 1),
+    ],
+    ids=["joined", "padded", "much padded", "lyrics3"],
+)
+def test_an_mp3_may_hold_more_than_sound(tmp_path, rate, tail, copies):
+    path = tone(tmp_path / "a.mp3", "libmp3lame", rate)
+    path.write_bytes(path.read_bytes() + (tail or path.read_bytes()))
+    assert len(read(path)) == pytest.approx(copies * SECONDS * 16_000, rel=0.05)
+
+
+def test_an_mp3_that_lost_its_middle_is_refused(tmp_path):
+    path = tone(tmp_path / "a.mp3", "libmp3lame", 44_100)
+    data, third = bytearray(path.read_bytes()), path.stat().st_size // 3
+    data[third : 2 * third] = bytes(third)
+    path.write_bytes(data)
+    with pytest.raises(CglaError, match="cut off or damaged"):
+        read(path)
