@@ -48,6 +48,9 @@ Quant = Annotated[
 ]
 
 DEFAULT_MODEL = "tiny.en"
-MODEL_HELP = "tiny, base or small, with or without .en; or a whisper.cpp file or checkpoint folder."
+MODEL_HELP = (
+    "tiny, base, small or medium, with or without .en; large-v3 or large-v3-turbo; OWNER/NAME on"
+    " the Hugging Face hub; or a whisper.cpp file or checkpoint folder."
+)
 DEFAULT_LLM = "smollm2-135m"
 LLM_HELP = "smollm2-135m or gpt2; or a GGUF file, as a path or as hf://OWNER/REPOSITORY/FILE."

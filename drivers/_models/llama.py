@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .._ggml import Server, launch
 from .._host import CglaError, programs
+from .flags import value_of
 from .llama_models import damage
 
 PATIENCE = 3600  # Seconds: above the loading of a large model from a slow disk.
@@ -34,7 +35,10 @@ def generate(
     """Continue `prompt` for at most `tokens` tokens. `on_text` hears them as they come."""
     program = programs.find("llama-completion")
     argv = [program.path, *_LANE_FLAGS, *_DEFAULT_FLAGS, "--model", model, "--predict", str(tokens)]
-    argv += ["--flash-attn", "on" if server.takes_all_ops else "off"]
+    # llama.cpp can read a quantised cache of values only in fused attention.
+    values = value_of(flags, "-ctv", "--cache-type-v") or os.environ.get("LLAMA_ARG_CACHE_TYPE_V")
+    is_fused = server.takes_all_ops or values not in (None, "f32", "f16", "bf16")
+    argv += ["--flash-attn", "on" if is_fused else "off"]
     text = _Text(on_text)
     try:
         with Path(os.devnull).open("rb") as nothing:
@@ -58,6 +62,8 @@ def _explained(error: programs.ProgramError, model: Path) -> CglaError:
         return CglaError(
             f"the prompt has {found[1]} tokens, and the context takes {found[2]}; shorten it"
         )
+    if "V cache quantization requires flash_attn" in error.output:
+        return CglaError("a quantised V cache needs fused attention; leave out -fa off")
     if cause := damage(error.output):
         return CglaError(f"cannot load the model {model} ({cause}); download or convert it again")
     return error

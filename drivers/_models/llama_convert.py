@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
-import safetensors
 
-FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+from . import checkpoint
+
+FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", checkpoint.WEIGHTS)
 
 
 def convert(folder: Path, output: Path, *, splitter: str) -> None:
@@ -25,7 +25,8 @@ def convert(folder: Path, output: Path, *, splitter: str) -> None:
 
     architecture = gguf.MODEL_ARCH.LLAMA if is_llama else gguf.MODEL_ARCH.GPT2
     names = gguf.get_tensor_name_map(architecture, layers)
-    for source, values in _tensors(folder / "model.safetensors"):
+    for source, stored in sorted(checkpoint.tensors([folder / checkpoint.WEIGHTS]).items()):
+        values = checkpoint.floats(stored)
         name = names.get_name(source, try_suffixes=(".weight", ".bias"))
         if name is None or source.endswith(".attn.bias"):  # GPT-2 stores its causal mask.
             continue
@@ -73,14 +74,6 @@ def _add_tokens(writer: gguf.GGUFWriter, folder: Path, splitter: str) -> None:
         [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
     )
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
-
-
-def _tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """The library's NumPy reader has no BF16."""
-    for name, tensor in sorted(safetensors.deserialize(path.read_bytes())):
-        raw = np.frombuffer(tensor.pop("data"), np.uint8)
-        values = gguf.dequantize(raw, gguf.GGMLQuantizationType[tensor["dtype"]])
-        yield name, values.reshape(tensor["shape"])
 
 
 def _interleaved(rows: np.ndarray, head_width: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """From a language model's name, path or place on the hub to a GGUF file of the wanted type."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -90,18 +91,21 @@ def _convert(name: str, output: Path) -> None:
     from . import llama_convert  # `gguf` takes long to import.
 
     repository, splitter = _CHECKPOINTS[name]
-    with tempfile.TemporaryDirectory(dir=output.parent) as checkpoint:
-        hub.download(repository, llama_convert.FILES, Path(checkpoint))
-        llama_convert.convert(Path(checkpoint), output, splitter=splitter)
+    with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+        files = hub.fetch(
+            repository, lambda source: list(map(source.file, llama_convert.FILES)), Path(folder)
+        )
+        llama_convert.convert(files[0].parent, output, splitter=splitter)
 
 
 def _download(model: str, output: Path) -> None:
-    place = re.fullmatch(r"([\w.-]+/[\w.-]+)/(.+)", model.removeprefix(HUB_PREFIX))
+    place = re.fullmatch(rf"({hub.REPOSITORY})/(.+)", model.removeprefix(HUB_PREFIX))
     if place is None or ".." in Path(model).parts:
         raise CglaError(f"{model} names no file; write {HUB_PREFIX}OWNER/REPOSITORY/FILE")
     with tempfile.TemporaryDirectory(dir=output.parent) as folder:
-        hub.download(place[1], [place[2]], Path(folder))
-        Path(folder, place[2]).rename(output)
+        path = hub.fetch(place[1], lambda source: source.file(place[2]), Path(folder))
+        # What lies in the user's own cache stays there.
+        (shutil.move if path.is_relative_to(folder) else shutil.copyfile)(path, output)
     _check(output, model)
 
 

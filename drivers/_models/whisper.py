@@ -1,7 +1,9 @@
 """Transcription by stock whisper-cli: its flags, its output and its ways of failing."""
 
 import math
+import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -9,9 +11,10 @@ from pathlib import Path
 from typing import IO
 
 from .._ggml import Server, launch
-from .._host import CglaError, programs
+from .._host import CglaError, atomic_write, programs
 from . import whisper_file
 from .audio import STANDARD_INPUT
+from .flags import value_of
 
 PATIENCE = 1800  # Seconds: above the mel spectrogram of the longest recording on a slow CPU.
 WINDOW = 30  # Seconds of audio that the encoder takes at a time.
@@ -21,8 +24,14 @@ TOKENS_PER_SECOND = 3  # Of ordinary speech.
 _DEFAULT_FLAGS = ("--beam-size", "1", "--best-of", "1", "--threads", "1")
 # Timestamps are cut from the output, because `--no-timestamps` changes the decoding.
 _TIMESTAMPS = re.compile(r"^\[[\d:.]+ --> [\d:.]+\] *")
-_FAILURE = re.compile(r"^(error: .*|.*: failed to open .*)", re.MULTILINE)
-_NOTICE = re.compile(r"^.*(saving output|auto-detected|warning:).*", re.MULTILINE | re.IGNORECASE)
+_FAILURE = re.compile(r"^(error: .*|.*: (failed to open|font not found) .*)", re.MULTILINE)
+# Its log marks no line as a warning, so these are known by their words.
+_NOTICE = re.compile(
+    r"^.*(saving output|auto-detected|warning:"
+    r"|not supported|is too (short|long)|forcing|degraded).*",
+    re.MULTILINE | re.IGNORECASE,
+)
+_OUTPUT_FLAGS = ("-of", "--output-file")
 
 
 def transcribe(
@@ -35,11 +44,16 @@ def transcribe(
 ) -> None:
     """Run whisper-cli on `wav`, which was made from `source`. `on_line` hears each segment."""
     program = programs.find("whisper-cli")
-    attention = "--flash-attn" if server.takes_all_ops else "--no-flash-attn"
-    argv = [program.path, *_DEFAULT_FLAGS, attention, "--model", model, "--file", "-"]
-    if _value(flags, "-of", "--output-file") is None:
-        argv += ["--output-file", "stdin" if source == STANDARD_INPUT else source]
-    lines = _Lines(on_line)
+    # Word times by DTW come from the attention weights, which the fused op does not keep.
+    is_fused = server.takes_all_ops and not value_of(flags, "-dtw", "--dtw")
+    attention = "--flash-attn" if is_fused else "--no-flash-attn"
+    argv = [program.path, *_DEFAULT_FLAGS, attention, "--model", model.absolute(), "--file", "-"]
+    # It pairs each --output-file with an input in turn, so the first names the recording's.
+    output = next((value for flag, value in pairwise(flags) if flag in _OUTPUT_FLAGS), None)
+    if output is None:
+        output = "stdin" if source == STANDARD_INPUT else str(source)
+        argv += ["--output-file", output]
+    lines = _Lines(lambda line: on_line(_name_recording(line, source)))  # For `-owts -of -`.
     wav.seek(0)
     try:
         messages = launch(
@@ -49,6 +63,7 @@ def transcribe(
             env=program.env | {"GGML_NO_BACKTRACE": "1"},  # gdb would print among the words.
             stdin=wav,
             on_output=lines.feed,
+            start_aside=True,
         )
     except programs.ProgramError as error:
         if "failed to load model" not in error.output:
@@ -65,6 +80,11 @@ def transcribe(
         raise CglaError(
             f"whisper-cli failed: {cause}; `cgla transcribe AUDIO -- -h` lists its flags"
         )
+    if "output_wts: saving output" in messages:
+        script = Path(f"{output}.wts")
+        text = _name_recording(os.fsdecode(script.read_bytes()), source)
+        with atomic_write(script) as file:
+            file.write(os.fsencode(text))
     if "\nusage: " in messages:
         print(messages[messages.index("usage: ") :].strip(), file=sys.stderr)
     else:
@@ -79,7 +99,7 @@ def wants_stereo(flags: Sequence[str]) -> bool:
 def expected_macs(model: Path, seconds: float, flags: Sequence[str]) -> int:
     """An estimate, for a progress bar: the number of tokens is not known beforehand."""
     header = whisper_file.check(model)
-    context = _value(flags, "-ac", "--audio-ctx") or ""
+    context = value_of(flags, "-ac", "--audio-ctx") or ""
     frames = (int(context) if context.isdecimal() else 0) or header.audio_context
     width = header.audio_width
     frame = (
@@ -92,9 +112,21 @@ def expected_macs(model: Path, seconds: float, flags: Sequence[str]) -> int:
     return width * (windows * frames * frame + math.ceil(seconds * TOKENS_PER_SECOND) * token)
 
 
-def _value(flags: Sequence[str], *names: str) -> str | None:
-    values = [value for flag, value in pairwise(flags) if flag in names]
-    return values[-1] if values else None
+def _name_recording(karaoke: str, source: Path) -> str:
+    """whisper-cli reads standard input, so the script of `-owts` calls the recording `-`."""
+    audio = "-" if source == STANDARD_INPUT else str(source)
+    stem = "stdin" if source == STANDARD_INPUT else audio
+    if re.match(r"-|[^/]*:", stem):  # FFmpeg would take it for an option or a protocol.
+        audio = stem = f"./{stem}"
+    video = shlex.quote(f"{stem}.mp4")
+    for pattern, text in (
+        (r"^ffmpeg -i - ", f"ffmpeg -i {shlex.quote(audio)} "),
+        (r" -y -\.mp4$", f" -y {video}"),
+        (r'saved to -\.mp4"$', f'saved to "{video}'),
+        (r'ffplay -\.mp4"$', f'ffplay "{shlex.quote(video)}'),
+    ):
+        karaoke = re.sub(pattern, lambda _, text=text: text, karaoke, flags=re.MULTILINE)
+    return karaoke
 
 
 class _Lines:

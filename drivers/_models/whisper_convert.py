@@ -2,16 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from .._host import CglaError
-from . import whisper_file
+from . import checkpoint, whisper_file
 
-FILES = ("config.json", "vocab.json", "model.safetensors")
+# whisper.cpp places the special tokens by the vocabulary's size: English, multilingual, large-v3.
+_VOCABULARIES = (51864, 51865, 51866)
+_EMBEDDING, _PROJECTION = "decoder.token_embedding.weight", "proj_out.weight"
 
 # From Transformers' names to OpenAI's, applied in this order.
 _RENAMES = (
@@ -34,19 +38,43 @@ _RENAMES = (
 )
 
 
-def convert(folder: Path, output: Path) -> None:
-    if missing := [name for name in FILES if not (folder / name).is_file()]:
-        raise CglaError(f"{folder} has no {missing[0]}; a model's folder holds {', '.join(FILES)}")
-    config, vocabulary, weights = (folder / name for name in FILES)
-    try:
+def gather(source: checkpoint.Source) -> list[Path]:
+    """The configuration, the vocabulary, and then the weights."""
+    with _blaming(source.name):
+        config = source.file("config.json")
+        _header(json.loads(config.read_bytes()))  # Before gigabytes of another kind of model.
+        return [config, source.file("vocab.json", "tokenizer.json"), *source.weights()]
+
+
+def convert(name: str, files: Sequence[Path], output: Path) -> None:
+    """`files` are from `gather`."""
+    config, vocabulary, *weights = files
+    with _blaming(name):
         header = _header(json.loads(config.read_bytes()))
-        tokens = _tokens(json.loads(vocabulary.read_bytes()))
+        spellings = json.loads(vocabulary.read_bytes())
+        if vocabulary.name == "tokenizer.json":
+            spellings = spellings["model"]["vocab"]
+        tokens, tensors = _tokens(spellings), _tensors(weights)
+        if len(tensors) != header.tensors:
+            raise ValueError(f"it has {len(tensors)} tensors, not {header.tensors}")
         with output.open("wb") as file:
-            whisper_file.write(file, header, mel_filters(header.mels), tokens, _tensors(weights))
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            whisper_file.write(file, header, mel_filters(header.mels), tokens, _typed(tensors))
+    if header.vocabulary not in _VOCABULARIES:
+        print(
+            f"cgla: warning: {name} has {header.vocabulary} tokens, unlike any of OpenAI's models,"
+            " so whisper.cpp may misplace its special ones",
+            file=sys.stderr,
+        )
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise CglaError(
-            f"cannot convert {folder} ({type(error).__name__}: {error}); it must hold a whole"
-            " Whisper checkpoint in FP32 or FP16"
+            f"cannot convert {name} ({type(error).__name__}: {error}); it must hold a whole"
+            " Whisper checkpoint in FP32, FP16 or BF16"
         ) from error
 
 
@@ -74,17 +102,30 @@ def _tokens(vocabulary: dict[str, int]) -> list[bytes]:
     return [spelling.translate(restore).encode("latin-1") for spelling in spellings]
 
 
-def _tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    with safe_open(path, "numpy") as checkpoint:
-        # The output projection is the token embedding again.
-        for name in sorted(set(checkpoint.keys()) - {"proj_out.weight"}):
-            values = checkpoint.get_tensor(name)
-            for pattern, replacement in _RENAMES:
-                name = re.sub(pattern, replacement, name)
-            is_matrix = values.ndim > 1 and name.endswith(".weight")
-            if re.search(r"conv\d\.bias", name):
-                values = values[:, np.newaxis]
-            yield name, values.astype("<f2" if is_matrix else "<f4")
+def _tensors(files: Sequence[Path]) -> dict[str, np.ndarray]:
+    """By whisper.cpp's names, in an order that does not depend on the shards."""
+    tensors = {}
+    for name, stored in sorted(checkpoint.tensors(files).items()):
+        for pattern, replacement in _RENAMES:
+            name = re.sub(pattern, replacement, name)
+        tensors[name] = stored
+    # A checkpoint may store the tied matrix under either name, or both.
+    projection = tensors.pop(_PROJECTION, None)
+    if projection is not None and not np.array_equal(
+        tensors.setdefault(_EMBEDDING, projection), projection
+    ):
+        raise ValueError("whisper.cpp needs the output projection to be the token embedding")
+    return tensors
+
+
+def _typed(tensors: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+    for name, stored in tensors.items():
+        is_matrix = stored.ndim > 1 and name.endswith(".weight")
+        with np.errstate(over="ignore"):
+            values = checkpoint.floats(stored).astype("<f2" if is_matrix else "<f4")
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name} has values that {values.dtype} cannot hold")
+        yield name, values[:, np.newaxis] if re.search(r"conv\d\.bias", name) else values
 
 
 def mel_filters(mels: int) -> np.ndarray:

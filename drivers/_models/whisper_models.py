@@ -1,20 +1,29 @@
 """From a Whisper model's name or path to a checked whisper.cpp file of the wanted type."""
 
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from .._host import CglaError, cache, programs
-from . import hub, whisper_convert, whisper_file
+from . import checkpoint, hub, whisper_convert, whisper_file
 
-NAMES = ("tiny", "tiny.en", "base", "base.en", "small", "small.en")
+NAMES = (
+    *("tiny", "tiny.en", "base", "base.en", "small", "small.en", "medium", "medium.en"),
+    *("large-v3", "large-v3-turbo"),
+)
 DEFAULT_QUANT = "q8_0"
 QUANTIZE_TIMEOUT = 1800  # Seconds.
 _FILE = "model.bin"
+_OPENAI = "openai/whisper-"
+
+
+def is_speech_model(model: str) -> bool:
+    return Path(model).expanduser().exists() or _repository(model) is not None
 
 
 def model_file(model: str, quant: str | None = None) -> Path:
-    """`model` is one of `NAMES`, a whisper.cpp file, or a folder in the Hugging Face layout.
+    """`model` is one of `NAMES`, a whisper.cpp file, a checkpoint's folder or the hub's OWNER/NAME.
 
     With no `quant`, a file keeps its own type and the others become `DEFAULT_QUANT`.
     """
@@ -23,18 +32,28 @@ def model_file(model: str, quant: str | None = None) -> Path:
         types = ", ".join(name for name in whisper_file.FILE_TYPES if name != "f32")
         raise CglaError(f"unknown type {quant!r}; choose one of {types}")
     path = Path(model).expanduser()
-    if model in NAMES:
-        key = f"whisper-{model}"
-        source = _cached(f"{key}-f16", lambda output: _download(model, output))
+    if repository := _repository(model):
+        key = f"whisper-{repository.removeprefix(_OPENAI).replace('/', '--')}"
+        source = _cached(f"{key}-f16", lambda output: _download(repository, output))
     elif path.is_dir():
-        key = _local_key(path, [path / name for name in whisper_convert.FILES])
-        source = _cached(f"{key}-f16", lambda output: whisper_convert.convert(path, output))
+        files = whisper_convert.gather(checkpoint.Source.of_folder(path))
+        key = _local_key(path, files)
+        source = _cached(f"{key}-f16", lambda output: whisper_convert.convert(model, files, output))
     elif path.exists():
         key, source = _local_key(path, [path]), path
         quant = quant or whisper_file.check(path).type
     else:
-        raise CglaError(f"there is no model {model!r}; give a path, or one of {', '.join(NAMES)}")
+        raise CglaError(
+            f"there is no model {model!r}; give a path, OWNER/NAME or one of {', '.join(NAMES)}"
+        )
     return _as_type(source, quant or DEFAULT_QUANT, key)
+
+
+def _repository(model: str) -> str | None:
+    if model in NAMES:
+        return _OPENAI + model
+    is_path = Path(model).exists() or model.endswith(".bin")
+    return model if re.fullmatch(hub.REPOSITORY, model) and not is_path else None
 
 
 def _as_type(source: Path, quant: str, key: str) -> Path:
@@ -68,10 +87,10 @@ def _local_key(path: Path, files: list[Path]) -> str:
     return f"whisper-local-{cache.stamp_key(path, files)}"
 
 
-def _download(name: str, output: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=output.parent) as checkpoint:
-        hub.download(f"openai/whisper-{name}", whisper_convert.FILES, Path(checkpoint))
-        whisper_convert.convert(Path(checkpoint), output)
+def _download(repository: str, output: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+        files = hub.fetch(repository, whisper_convert.gather, Path(folder))
+        whisper_convert.convert(repository, files, output)
 
 
 def _quantize(source: Path, quant: str, output: Path) -> None:

@@ -10,6 +10,7 @@ from cgla.drivers._ggml.server import Server
 from cgla.drivers._host import programs as _programs
 from cgla.drivers._models import llama as _llama
 from cgla.drivers._models.llama_models import model_file
+from checkpoints import write_llama
 from processes import cgla, dead_server, failure
 
 PROMPT = "The capital of France is"
@@ -122,6 +123,23 @@ def test_a_damaged_model(model, tmp_path, length):
 def test_a_file_is_quantised_only_once(model, tmp_path):
     flags = ["model", model, "--quant", "q4_0"]
     assert "already quantised" in failure(cgla(*flags))
+
+
+def test_a_quantised_cache_turns_fused_attention_on(tmp_path):
+    flags = ["--model", write_llama(tmp_path / "m", 64), "-n", "2", "--", "-ctv", "q8_0"]
+    result = cgla("generate", "a", *flags, "--grammar", "root ::= [a-z]+")
+    assert result.returncode == 0
+    assert "Host:   FLASH_ATTN_EXT" in result.stderr
+    assert "needs fused attention" in failure(cgla("generate", "a", *flags, "-fa", "off"))
+
+
+@pytest.mark.slow
+def test_wide_heads_give_the_same_text_with_all_ops(tmp_path):
+    flags = ["--model", write_llama(tmp_path / "m", 256), "--lmm-kb", "8", "-n", "4"]
+    flags += ["--", "--grammar", "root ::= [a-z]+"]
+    plain, fused = (cgla("generate", "a", "--ops", ops, *flags) for ops in ("matmul", "all"))
+    assert fused.stdout == plain.stdout != ""
+    assert "FLASH_ATTN_EXT ops run on the CPU" in fused.stderr
 
 
 def test_a_file_from_the_hub(tmp_path, hub):

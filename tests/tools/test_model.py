@@ -8,7 +8,8 @@ from processes import CGLA, cgla, dead_server, failure, wait_for
 
 
 def hub_at(address, cache):
-    return {"HF_ENDPOINT": address, "CGLA_CACHE": str(cache), "no_proxy": "127.0.0.1"}
+    caches = {"CGLA_CACHE": str(cache), "HF_HUB_CACHE": str(cache / "hub")}
+    return {"HF_ENDPOINT": address, "no_proxy": "127.0.0.1", **caches}
 
 
 def leftovers(cache):

@@ -21,6 +21,7 @@ from processes import CGLA, cgla, failure, is_running, script, wait_for
 from recordings import FORMATS, encode
 
 SHORT = ["-ac", "256"]  # The clip fills only a tenth of Whisper's window.
+BRIEF = ["-ac", "192", "-nf"]  # For tests that do not read the words.
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +95,34 @@ def test_whispers_own_outputs_land_beside_the_audio(clip, tmp_path):
     result = cgla("transcribe", "--", "-a é.WAV", *SHORT, "-osrt", cwd=tmp_path)
     assert "saving output to '-a é.WAV.srt'" in result.stderr
     assert DEMO_WORDS in (tmp_path / "-a é.WAV.srt").read_text()
+
+
+def test_a_karaoke_script_names_the_recording_even_beside_a_looping_link(clip, tmp_path):
+    shutil.copy(clip, tmp_path / "it's $a.wav")
+    (tmp_path / "font").touch()
+    (tmp_path / "loop").symlink_to("loop")
+    flags = [*BRIEF, "-owts", "-fp", "font"]
+    assert cgla("transcribe", "it's $a.wav", "--", *flags, cwd=tmp_path).returncode == 0
+    script(tmp_path / "bin" / "ffmpeg", 'printf "%s\\n" "$@"')
+    env = {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{os.defpath}"}
+    argv = ["bash", tmp_path / "it's $a.wav.wts"]
+    said = subprocess.check_output(argv, env=env, text=True, timeout=60)
+    assert said.startswith("-i\nit's $a.wav\n")
+    assert "\n-y\nit's $a.wav.mp4\n" in said
+    assert "-.mp4" not in said
+
+
+def test_all_ops_keep_the_word_times(clip, tmp_path):
+    flags = [*BRIEF, "-dtw", "tiny.en", "-ojf", "-of", tmp_path / "out"]
+    transcribe(clip, ops="all", flags=flags)
+    [first, *_] = json.loads((tmp_path / "out.json").read_text())["transcription"]
+    assert max(token["t_dtw"] for token in first["tokens"]) > 0
+
+
+@pytest.mark.slow
+def test_whispers_notice_that_it_drops_word_times_is_shown(clip, capsys):
+    transcribe(clip, flags=[*BRIEF, "-dtw", "tiny.en", "-fa"])
+    assert "dtw_token_timestamps is not supported" in capsys.readouterr().err
 
 
 @pytest.mark.slow

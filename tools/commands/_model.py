@@ -1,6 +1,5 @@
 """`cgla model`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,8 +22,8 @@ def model(
 
     if llama_models.is_language_model(name):
         print(llama_models.model_file(name, quant))
-    elif name in whisper_models.NAMES or Path(name).expanduser().exists():
+    elif whisper_models.is_speech_model(name):
         print(whisper_models.model_file(name, quant))
     else:
         names = ", ".join([*whisper_models.NAMES, *llama_models.NAMES])
-        raise CglaError(f"there is no model {name!r}; give a path, or one of {names}")
+        raise CglaError(f"there is no model {name!r}; give a path, OWNER/NAME or one of {names}")

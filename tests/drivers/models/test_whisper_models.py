@@ -15,9 +15,11 @@ from cgla.drivers._models.whisper_models import model_file
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkpoint")
-    files = [*_whisper_convert.FILES, "preprocessor_config.json"]
-    _hub.download("openai/whisper-tiny.en", files, folder)
-    yield folder
+
+    def gather(source):
+        return [source.file("preprocessor_config.json"), *_whisper_convert.gather(source)]
+
+    yield _hub.fetch("openai/whisper-tiny.en", gather, folder)[0].parent
     shutil.rmtree(folder)
 
 
@@ -72,6 +74,7 @@ def test_a_file_keeps_its_type_unless_another_is_asked_for(q8_0):
     ("name", "quant", "message"),
     [
         ("huge", None, "no model 'huge'.*tiny.en"),
+        ("models/absent.bin", None, "no model 'models/absent.bin'; give a path"),
         ("tiny.en", "q9", "unknown type 'q9'.*q8_0"),
         ("tiny.en", "q4_k", "multiple of 256"),
     ],
