@@ -2,11 +2,13 @@
 
 import glob
 import hashlib
+import json
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -16,6 +18,7 @@ import platformdirs
 from .errors import CglaError
 
 LOCK_TIMEOUT = 3600  # Seconds: longer than the slowest download or build.
+_SIZES = ".sizes.json"  # Of the files at the top of an entry, when it was built.
 _SOURCE_SUFFIXES = (".py", ".h", ".cpp")
 
 
@@ -54,6 +57,7 @@ def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
     """Return an entry's folder. If there is none, `build` fills one that is then renamed to it."""
     folder = entry(kind, key)
     if folder.is_dir():
+        _check_whole(folder)
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -90,4 +94,17 @@ def _build_aside(folder: Path, build: Callable[[Path], None]) -> None:
         partial = Path(scratch, "entry")  # Unlike `scratch`, it gets the user's usual permissions.
         partial.mkdir()
         build(partial)
+        sizes = {file.name: file.stat().st_size for file in partial.iterdir() if file.is_file()}
+        (partial / _SIZES).write_text(json.dumps(sizes))
         partial.rename(folder)
+
+
+def _check_whole(folder: Path) -> None:
+    """A power cut or a cleaner can shorten a file, and loading half a library is a crash."""
+    if not (folder / _SIZES).exists():  # An earlier version built it.
+        return
+    with suppress(FileNotFoundError, ValueError):
+        sizes = json.loads((folder / _SIZES).read_bytes())
+        if all((folder / name).stat().st_size == size for name, size in sizes.items()):
+            return
+    raise CglaError(f"the cache is damaged; delete {folder}, which is then made again")

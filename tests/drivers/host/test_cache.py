@@ -66,3 +66,18 @@ def test_what_a_killed_build_left_is_cleared(tmp_path):
 def test_keys_depend_on_how_the_parts_are_split():
     assert _cache.content_key("ab", "c") != _cache.content_key("a", "bc")
     assert _cache.content_key("ab") == _cache.content_key(b"ab")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / "file").write_text("who"),
+        lambda folder: (folder / "file").unlink(),
+        lambda folder: [file.write_text("") for file in folder.iterdir()],
+    ],
+)
+def test_a_damaged_entry_is_never_used(damage):
+    folder = _cache.cached("kind", "key", fill)
+    damage(folder)
+    with pytest.raises(CglaError, match=f"damaged; delete {folder}"):
+        _cache.cached("kind", "key", fill)
