@@ -58,7 +58,6 @@ class NativeLink(Link):
         create = self._library.lane_create
         self._lanes = [create(self._bytes.ctypes.data, memory_bytes) for _ in range(config.lanes)]
         self._slice = self._SLICE_UNIT_CLOCKS // config.units
-        self._threads = ThreadPoolExecutor(max(config.lanes - 1, 1), "lane")
         self._turns = [threading.Lock() for _ in self._lanes]
 
     @staticmethod
@@ -97,18 +96,20 @@ class NativeLink(Link):
                 if not is_busy or abandoned.is_set():
                     return
 
-        others = [self._threads.submit(run, lane) for lane in range(1, len(self._lanes))]
-        try:
-            run(0)
-            for other in others:
-                other.result()
-        finally:
-            abandoned.set()
+        # No thread is kept between waits, because a forked child would not have it.
+        with ThreadPoolExecutor(len(self._turns), "lane") as threads:
+            try:
+                others = [threads.submit(run, lane) for lane in range(1, len(self._lanes))]
+                run(0)
+                for other in others:
+                    other.result()
+            finally:
+                abandoned.set()
 
     def close(self) -> None:
-        self._threads.shutdown()
         while self._lanes:
-            self._library.lane_destroy(self._lanes.pop())
+            with self._turns[len(self._lanes) - 1]:
+                self._library.lane_destroy(self._lanes.pop())
         self._bytes = np.empty(0, np.uint8)
 
     def _call(self, function: str, lane: int, *arguments: int) -> int:
