@@ -14,7 +14,6 @@ from ._replay import first_difference
 MOST_SLICES = 1000
 SLICE_ROWS = 128  # Of each operand, at most.
 SLICE_MACS = 1 << 21
-CLOCK_SHARE, CLOCK_SLACK = 0.05, 200  # The model's clocks may be off by the larger of these.
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,19 +64,18 @@ class Check:
         """A line for the run's summary. The first disagreement raises `CglaError`."""
         if not self._kept:
             raise CglaError("no matmul ran on the lane, so there is nothing to check")
-        measured = largest_gap = 0
+        measured = 0
         for _, _, part in sorted(self._kept, key=lambda kept: kept[1]):
             expected, predicted = part.run("model", config)
             actual, clocks = part.run("rtl", config)
             if difference := first_difference(actual, expected, "model"):
                 raise _disagreement(part, difference)
-            gap = abs(predicted - clocks)
-            if gap > max(CLOCK_SHARE * clocks, CLOCK_SLACK):
+            if clocks != predicted:
                 raise _disagreement(part, f"it takes {clocks:,} clocks, not {predicted:,}")
-            measured, largest_gap = measured + clocks, max(largest_gap, gap)
+            measured += clocks
         return (
             f"Check:  {len(self._kept)} slices, {measured:,} clocks on RTL: the model has the same"
-            f" bits, and is at most {largest_gap} clocks off"
+            " bits and clocks"
         )
 
     def _rows(self, operand: np.ndarray, most: int) -> np.ndarray:

@@ -39,7 +39,7 @@ def test_a_seed_picks_the_same_slices_and_they_are_copies(monkeypatch):
     spy_on_rtl(monkeypatch, lambda y, device: results.append(y) or y)
     lines = [shown_a_run(Check(4, seed=seed)).replay(SMALL_LANE) for seed in (0, 0, 1)]
     assert lines[0] == lines[1] != lines[2]
-    assert "4 slices" in lines[0] and "at most 0 clocks off" in lines[0]
+    assert "4 slices" in lines[0] and "same bits and clocks" in lines[0]
     assert len(results) == 12 and all(np.isfinite(y).all() for y in results)
 
 
@@ -58,7 +58,7 @@ def test_one_wrong_bit_fails(monkeypatch):
         shown_a_run(Check(1)).replay(SMALL_LANE)
 
 
-def test_clocks_may_be_200_off_and_no_more(monkeypatch):
+def test_one_clock_off_fails(monkeypatch):
     def slower_by(clocks):
         def change(y, device):
             counters = device.counters
@@ -70,9 +70,9 @@ def test_clocks_may_be_200_off_and_no_more(monkeypatch):
         spy_on_rtl(monkeypatch, change)
         return shown_a_run(Check(1))
 
-    assert "at most 200 clocks off" in slower_by(200).replay(SMALL_LANE)
-    with pytest.raises(CglaError, match=r"it takes [\d,]+ clocks, not"):
-        slower_by(201).replay(SMALL_LANE)
+    for clocks in (1, -1):
+        with pytest.raises(CglaError, match=r"it takes [\d,]+ clocks, not"):
+            slower_by(clocks).replay(SMALL_LANE)
 
 
 def test_nothing_to_check_is_refused():

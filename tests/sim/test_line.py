@@ -138,10 +138,11 @@ def test_a_line_that_is_no_plain_chain_is_refused(wiring, changed):
         head_verilog(design.replace(wiring, changed))
 
 
-@pytest.mark.slow
-def test_rtl_agrees_with_verilator_on_the_whole_lane():
+@pytest.mark.parametrize("programs", [40, pytest.param(1000, marks=pytest.mark.slow)])
+def test_rtl_agrees_with_verilator_on_the_whole_lane(programs):
     with (
         closing(RtlLink(SMALL_LANE, memory_bytes=MEMORY_BYTES)) as rtl,
         closing(VerilatorLink(SMALL_LANE, memory_bytes=MEMORY_BYTES)) as verilator,
     ):
-        assert compare(session(SMALL_LANE, np.random.default_rng(0), 1000), rtl, verilator) > 1000
+        lists = session(SMALL_LANE, np.random.default_rng(0), programs)
+        assert compare(lists, rtl, verilator) > programs
