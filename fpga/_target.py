@@ -9,7 +9,8 @@ from ._board import Board
 from ._boards import find_board
 from .gateware._board_top import BOARD_MODULE, BoardTop
 
-# The PLL reaches these from every board's oscillator, and each leaves a UART bit six clocks.
+# The PLL makes these from every board's oscillator, exactly up to 160 and within 0.5% above that.
+# Each leaves a UART bit six clocks.
 CLOCKS_MHZ = range(20, 201, 5)
 
 

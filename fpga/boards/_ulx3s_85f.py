@@ -12,4 +12,6 @@ BOARD = Board(
     clock_mhz=50,
     memory_kb=64,
     reset_button="button_pwr",
+    # With wifi_gpio0 low, the ESP32's stock firmware loads its own bitstream over ours.
+    held_high=lambda platform: [platform.request("esp32", dir="-").gpio0],
 )

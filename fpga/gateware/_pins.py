@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Elaboratable, Instance, Module, Signal, Value
+from amaranth import Const, Elaboratable, Instance, Module, Signal, Value
 from amaranth.lib import io
 
 from .._board import Board
@@ -38,4 +38,6 @@ class Pins(Elaboratable):
         drive(uart.tx, tx)
         for index, led in enumerate(leds):
             drive(board.led(platform, index), led)
+        for pin in board.held_high(platform):
+            drive(pin, Const(1))
         return m

@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 import json
+import re
 
 import pytest
 from cgla.drivers._host.errors import CglaError
@@ -9,6 +10,7 @@ from cgla.fpga._boards import board_names, find_board
 from cgla.fpga._resources import capacity
 from cgla.fpga._target import CLOCKS_MHZ, Target
 from cgla.fpga._toolchain import Toolchain
+from cgla.fpga.gateware._pins import Pins
 from cgla.fpga.gateware._pll import dividers
 
 MOST_UNIT_LUTS = 7500
@@ -50,9 +52,20 @@ def test_every_clock_is_within_the_plls_limits(name):
     for clock in CLOCKS_MHZ:
         settings = dividers(input_mhz=oscillator, output_mhz=clock)
         compared = oscillator / settings["CLKI_DIV"]
-        assert compared >= 3.125
-        assert compared * settings["CLKFB_DIV"] == clock
-        assert 400 <= clock * settings["CLKOP_DIV"] <= 800
+        vco = compared * settings["CLKFB_DIV"] * settings["CLKOP_DIV"]
+        assert 10 <= compared <= 400
+        assert 400 <= vco <= 800
+        assert all(1 <= divisor <= 128 for divisor in settings.values())
+        tolerance = 1e-9 if clock <= 160 else 0.005
+        assert vco / settings["CLKOS_DIV"] == pytest.approx(clock, rel=tolerance)
+
+
+@pytest.mark.parametrize("name", ["ulx3s-85f", "ulx3s-45f"])
+def test_the_ulx3s_holds_wifi_gpio0_high(name):
+    board = find_board(name)
+    files = board.platform().prepare(Pins(board), "top").files
+    [port] = re.findall(r'LOCATE COMP "(\w+)" SITE "L2"', files["top.lpf"])
+    assert re.search(rf"wire width 1 output \d+ +\\{port}\n", files["top.il"])
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,13 @@ def test_flash_gives_the_loader_the_board_and_the_bitstream(built, flags, extra)
     assert (built / "arguments").read_text().splitlines() == expected
 
 
+def test_flash_takes_the_boards_revision(built):
+    assert flash(built, f"echo $1 $2 > '{built}/arguments'", "--revision", "R03").returncode == 0
+    assert (built / "arguments").read_text() == "--board ecpix5_r03\n"
+    assert "--revision (r02 or r03)" in flash(built, "exit 1").stderr
+    assert "give r02 or r03" in failure(flash(built, "exit 0", "--revision", "r9"))
+
+
 def test_flash_says_what_is_wrong(built):
     result = flash(built, "echo 'JTAG init failed with: unable to open ftdi device'; exit 1")
     assert result.returncode == 1
