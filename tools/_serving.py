@@ -1,5 +1,6 @@
 """What every run of a ggml program shares: its progress, its summary and its output files."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from rich.console import Console
 
 from ..drivers import Device
 from ..drivers._ggml import Server
-from ..drivers._host import CglaError, check_writable
+from ..drivers._host import CglaError, check_writable, protect_inputs
 from ..drivers._recording import Profile
 from ..drivers._runtime import announce_run
 from ..sim._check import Check
@@ -21,6 +22,7 @@ from .codesign._findings import clock_source, stage_lines, time_estimate
 from .codesign._timeline import Timeline
 
 LINE_INTERVAL = 30  # Seconds between lines of progress, where there can be no bar.
+_CHECKPOINT_FILES = ("*config.json", "tokenizer*", "vocab.json", "*.safetensors*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +40,22 @@ class RunOptions:
         flags: dict[Path, str] = {}
         for flag in ("profile", "trace", "perfetto"):
             if path := getattr(self, flag):
+                check_writable(path)
                 if (other := flags.setdefault(path.resolve(), flag)) != flag:
                     raise CglaError(
                         f"--{other} and --{flag} both name {path}; give each its own file"
                     )
-                check_writable(path)
+
+    def protect(self, *arguments: Path | str) -> None:
+        """Refuse an output that is standard input, or an argument's file or checkpoint."""
+        # An argument may be any text, on which os.path, unlike Path, never raises.
+        names = [name for each in map(str, arguments) for name in (each, each.partition("=")[2])]
+        names += [os.path.expanduser(name) for name in names]  # noqa: PTH111
+        folders = [Path(name) for name in names if name and os.path.isdir(name)]  # noqa: PTH112
+        held = [file for each in folders for name in _CHECKPOINT_FILES for file in each.glob(name)]
+        protect_inputs(
+            [*names, *held, "/dev/stdin"], outputs=(self.profile, self.trace, self.perfetto)
+        )
 
 
 @contextmanager
@@ -100,7 +113,7 @@ def summary(profile: Profile, seconds: float, clock_mhz: float) -> str:
 def _progress(expected_macs: int | None) -> Iterator[Callable[[int], None]]:
     console = Console(stderr=True)
     if not expected_macs or not console.is_interactive:
-        yield _progress_lines(expected_macs)
+        yield _progress_lines(expected_macs or 0)
         return
     with progress.Progress(
         progress.TextColumn("{task.description}"),
@@ -118,14 +131,15 @@ def _progress(expected_macs: int | None) -> Iterator[Callable[[int], None]]:
         )
 
 
-def _progress_lines(expected_macs: int | None) -> Callable[[int], None]:
+def _progress_lines(expected_macs: int) -> Callable[[int], None]:
     last = time.monotonic()
-    total = f" of about {expected_macs / 1e9:.1f}" if expected_macs else ""
 
     def report(macs: int) -> None:
         nonlocal last
         if time.monotonic() - last >= LINE_INTERVAL:
             last = time.monotonic()
+            # Whisper decodes a window again when it doubts its words, so a run can outgrow this.
+            total = f" of about {expected_macs / 1e9:.1f}" if macs < expected_macs else ""
             print(f"{macs / 1e9:.1f}{total} GMAC done", file=sys.stderr)
 
     return report

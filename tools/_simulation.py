@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..drivers._host import CglaError, atomic_write, cache, check_writable
+from ..drivers._host import CglaError, atomic_write, cache, check_writable, protect_inputs
 from ..drivers._recording import trace as _trace
 from ..rtl import Config
 from ..sim._cocotb import (
@@ -62,6 +62,9 @@ def simulate(
     flags += ["--scale", str(scale)] if scale != 1 else []
     trace = trace or whisper_trace()
     _load(trace)
+    names = (RESULTS_FILE, LOG_FILE, *([WAVES_FILE] if waves else []))
+    kept = {(b, name): output / (b + Path(name).suffix) for b in benches for name in names}
+    protect_inputs([trace], outputs=kept.values())
     _make_folder(output)
     print(f"Seed {seed}, on {simulator}; results go to {output}", file=sys.stderr)
     failed = []
@@ -73,8 +76,8 @@ def simulate(
         simulation = compile_bench(bench, config, simulator, waves=waves)
         with tempfile.TemporaryDirectory(prefix="cgla-") as folder:
             outcomes = run_bench(bench, simulation, settings, Path(folder))
-            for name in (RESULTS_FILE, LOG_FILE, *([WAVES_FILE] if waves else [])):
-                _keep(Path(folder, name), output / (bench + Path(name).suffix))
+            for name in names:
+                _keep(Path(folder, name), kept[bench, name])
         for outcome in outcomes:
             _print_outcome(bench, outcome)
         failed += [f"{bench}.{outcome.test}" for outcome in outcomes if outcome.failure]

@@ -40,10 +40,12 @@ def transcribe(
         on_line(line)
 
     run_options = RunOptions(**options)
+    run_options.protect(audio, model, *flags)
     with tempfile.TemporaryFile() as wav:
         seconds = _audio.write_wav(audio, wav, stereo=whisper.wants_stereo(flags))
         with open_lane() as device:
             weights = model_file(model, quant)
+            run_options.protect(weights)
             macs = whisper.expected_macs(weights, seconds, flags)
             with serving(device, run_options, expected_macs=macs) as server:
                 whisper.transcribe(wav, audio, weights, flags, server, keep)

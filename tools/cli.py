@@ -26,11 +26,17 @@ def main() -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="cgla", standalone_mode=False))
+        status = app(sys.argv[1:] or ["--help"], prog_name="cgla", standalone_mode=False)
+        print(end="", flush=True)  # A full disk shows here, and not as Python exits.
+        sys.exit(status)
     except _Interrupted as interrupt:
         _fail("interrupted", 128 + interrupt.args[0])
     except typer.TyperException as error:
         _fail(f"{error.format_message().rstrip('.')}; see --help", error.exit_code)
+    except OSError as error:
+        cause = error.strerror or str(error)
+        where = f"{error.filename}: " if error.filename else ""
+        _fail(f"{where}{cause}; check the paths, their permissions and the free space", 1)
     except Exception as error:
         from ..drivers._host import CglaError  # Importing `drivers` is slow.
 
@@ -48,5 +54,9 @@ def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
+    try:
+        print(end="", flush=True)
+    except OSError:
+        sys.stdout = None  # Or Python would try again as it exits, and say so at length.
     print("cgla:", *message.splitlines(), file=sys.stderr)
     sys.exit(status)

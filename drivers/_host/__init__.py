@@ -2,7 +2,7 @@
 
 from . import cache, native, programs
 from .errors import CglaError, DeviceError
-from .files import atomic_write, check_writable
+from .files import atomic_write, check_writable, protect_inputs
 from .programs import ProgramError
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "check_writable",
     "native",
     "programs",
+    "protect_inputs",
 ]

@@ -36,6 +36,8 @@ def train(
     """Train an HMM for each digit, and one for silence."""
     if output.is_dir() or not output.parent.is_dir():
         raise ValueError(f"cannot write {output}; name a file in a folder that exists")
+    if output.exists() and any(map(output.samefile, folder.glob("*.wav"))):
+        raise ValueError(f"writing {output} would replace a recording; name another file")
     corpus = read_corpus(folder, _range(takes))
     if missing := set(range(_model.DIGITS)) - {each.digit for each in corpus}:
         raise ValueError(f"{folder} has no recording of the digit {min(missing)}; add one")

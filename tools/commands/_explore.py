@@ -43,12 +43,12 @@ def explore(
     energy: _options.EnergyFile = None,
 ) -> None:
     """Find what a recorded run would cost on other hardware, in time, energy and area."""
-    from ...drivers._host import CglaError
+    from ...drivers._host import CglaError, protect_inputs
     from ...drivers._recording import Trace
     from .._lane_options import LaneOptions
     from ..codesign import _explore_page
     from ..codesign._energy import Power
-    from ..codesign._exploration import PAGE, Design, Exploration
+    from ..codesign._exploration import PAGE, TABLE, Design, Exploration
 
     given = {"lanes": lanes, "units": units, "lmm_kb": lmm_kb, "bus_bits": bus_bits}
     axes = {name: _values(name, text, int) for name, text in given.items() if text is not None}
@@ -64,6 +64,7 @@ def explore(
     grid = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
     designs = [Design(LaneOptions().config(**fields), cap) for fields in grid for cap in caps]
 
+    protect_inputs([trace, energy], outputs=[output / TABLE, output / PAGE])
     exploration = Exploration(
         trace=Trace.load(trace), power=Power.load(energy), clock_mhz=clock_mhz, backend=backend
     )

@@ -66,6 +66,7 @@ def generate(
     )
     lane.config()  # A bad flag is refused before a long download.
     weights = llama_models.model_file(model, quant)
+    options.protect(model, weights, *flags or ())
     # On a terminal, lines of progress would cut into the text.
     with lane.open() as device, serving(device, options, quiet=sys.stdout.isatty()) as server:
         llama.generate(prompt, weights, tokens, flags or (), server, _show)

@@ -17,21 +17,27 @@ def report(
         typer.Argument(help="A second one, to compare.", metavar="OTHER", readable=False),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the page.", metavar="FILE")
+        Path | None, typer.Option("--output", "-o", help="Write the page, as HTML.", metavar="FILE")
     ] = None,
     clock_mhz: _options.ClockMhz = _options.DEFAULT_CLOCK_MHZ,
     energy: _options.EnergyFile = None,
 ) -> None:
     """Say where a run's clocks and energy went, and draw that on a page."""
-    from ...drivers._host import CglaError
+    from mimetypes import MimeTypes
+
+    from ...drivers._host import CglaError, protect_inputs
     from ...drivers._recording import Profile
     from ..codesign import _report
     from ..codesign._energy import Power
     from ..codesign._run import Run
 
     paths = [path for path in (profile, other) if path]
-    if output and output.resolve() in [path.resolve() for path in (*paths, energy) if path]:
-        raise CglaError(f"the page would replace {output}; give it its own file")
+    protect_inputs([*paths, energy], outputs=[output])
+    if output and MimeTypes().guess_type(output.name, strict=False)[0] not in (None, "text/html"):
+        raise CglaError(
+            f"the page is HTML, not {output.suffix}; name it {output.with_suffix('.html')}, and"
+            " print or save figures from a browser"
+        )
     power = Power.load(energy)
     is_ambiguous = other and other.name == profile.name
     runs = [

@@ -37,6 +37,7 @@ def run(
     options = RunOptions(
         ops=ops, profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
     )
+    options.protect(program, *arguments)
     interrupt = None
     with lane.open() as device, serving(device, options) as server:
         try:
