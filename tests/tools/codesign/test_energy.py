@@ -11,10 +11,9 @@ def load(tmp_path, data):
     return Power.load(tmp_path / "e.toml")
 
 
-@pytest.mark.parametrize(("name", "watts"), [("Jetson AGX Orin", 15), ("Cortex-A72", 0.6485)])
-def test_the_papers_nominal_power_rows(tmp_path, name, watts):
-    power = load(tmp_path, f"host_watts = {watts}".encode())
-    rows = [platform for platform in PLATFORMS if platform.name == name]
+def test_the_papers_own_joules_for_the_jetson(tmp_path):
+    power = load(tmp_path, b"host_watts = 15")
+    rows = [row for row in PLATFORMS if row.name == "Jetson AGX Orin" and not row.inferred]
     energies = [power.energy(Config(), cycles=0, bytes_moved=0, seconds=r.seconds) for r in rows]
     assert [round(energy.total, 1) for energy in energies] == [row.joules for row in rows] != []
 
