@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from ..drivers._compiler import (
+    BOOL,
     EXPANDED,
+    FLOAT32,
+    INT32,
     RESULT,
     SHARED,
     SPREAD,
     THREADS,
+    UINT32,
     Argument,
-    Constant,
     Kernel,
     MatmulType,
     MixedTypes,
@@ -36,6 +39,7 @@ from ..rtl._config import Config
 from ..rtl._isa import COLUMNS
 
 _OPERANDS = {SPREAD: "w", SHARED: "x", RESULT: "y", EXPANDED: "expanded"}
+_TYPES = {"float": FLOAT32, "int": INT32, "uint": UINT32, "bool": BOOL}
 _TABLE_SIZE = 16  # Unless the user gives one.
 _LIBRARY = {name: each for name, each in vars(_layers).items() if isinstance(each, Kernel)}
 _LIBRARY_CONSTANTS = {"per_element": 1 / 384, "epsilon": 1e-5, "activation": _layers.silu}
@@ -166,16 +170,16 @@ def _parsed(settings: Sequence[str]) -> dict[str, str]:
 
 def _arguments(
     kernel: Kernel, settings: dict[str, str], defaults: dict[str, Any]
-) -> tuple[tuple[Argument, ...], tuple[Constant, ...]]:
+) -> tuple[tuple[Argument, ...], dict[str, Any]]:
     parameters = kernel.signature.parameters
     if unknown := settings.keys() - parameters.keys():
         raise CglaError(
             f"{kernel.name} has no argument {min(unknown)}; it has {', '.join(parameters)}"
         )
-    arrays, constants = [], []
+    arrays, constants = [], {}
     for name, parameter in parameters.items():
         if name not in kernel.kinds:
-            constants.append(Constant.of(name, _constant(parameter, settings, defaults)))
+            constants[name] = _constant(parameter, settings, defaults)
         elif parameter.kind != parameter.VAR_POSITIONAL:
             arrays.append(_array(name, kernel.kinds[name], settings.get(name, "float")))
         elif name in settings:
@@ -183,15 +187,15 @@ def _arguments(
             arrays += (_array(f"{name}[{n}]", kernel.kinds[name], type) for n, type in types)
         else:
             raise CglaError(f"*{name} needs each array's type; add, say, {name}=float,float")
-    return tuple(arrays), tuple(constants)
+    return tuple(arrays), constants
 
 
 def _array(name: str, kind: type, type: str) -> Argument:
-    found = re.fullmatch(r"(float|int)(?:\[([1-9]\d*)\])?", type)
+    found = re.fullmatch(r"(float|int|uint|bool)(?:\[([1-9]\d*)\])?", type)
     if not found or (found[2] and kind is not Table):
         choices = "float[SIZE] or int[SIZE]" if kind is Table else "float or int"
         raise CglaError(f"{name} is a {kind.__name__}; set it to {choices}, not {type}")
-    return Argument(name, kind, found[1] == "float", int(found[2] or _TABLE_SIZE) * (kind is Table))
+    return Argument(name, kind, _TYPES[found[1]], int(found[2] or _TABLE_SIZE) * (kind is Table))
 
 
 def _constant(

@@ -2,8 +2,9 @@
 
 from .assembler import Assembler
 from .dataflow import EXPANDED, RESULT, SHARED, SPREAD, dataflows, program
-from .elementary import cos, exp, log, nearest_integer, reciprocal, rsqrt, sin
-from .kernel import Argument, Constant, Kernel, Scalar, Stream, kernel
+from .element_types import BOOL, FLOAT32, INT32, UINT32, unmasked
+from .elementary import cos, erf, exp, log, reciprocal, rsqrt, sin, sqrt, tanh
+from .kernel import Argument, Kernel, Scalar, Stream, kernel
 from .language import (
     Recurrence,
     Table,
@@ -31,14 +32,17 @@ from .tiles import THREADS
 from .weights import Weights
 
 __all__ = [
+    "BOOL",
     "EXPANDED",
+    "FLOAT32",
+    "INT32",
     "RESULT",
     "SHARED",
     "SPREAD",
     "THREADS",
+    "UINT32",
     "Argument",
     "Assembler",
-    "Constant",
     "Expansion",
     "Kernel",
     "MappingError",
@@ -57,6 +61,7 @@ __all__ = [
     "cos",
     "dataflows",
     "dot",
+    "erf",
     "exp",
     "kernel",
     "largest",
@@ -66,7 +71,6 @@ __all__ = [
     "matmul",
     "maximum",
     "minimum",
-    "nearest_integer",
     "operation",
     "plan_matmul",
     "program",
@@ -74,7 +78,10 @@ __all__ = [
     "rsqrt",
     "run",
     "sin",
+    "sqrt",
+    "tanh",
     "total",
+    "unmasked",
     "upstream",
     "where",
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from .element_types import FLOAT32, INT32
 from .language import Value, node_of, read
 from .mapping import map_kernels
 from .nodes import Array, Graph
@@ -22,10 +23,10 @@ class Assembler:
         array = self._array(at, width)
         if shared:
             self._shared.add(array.name)
-        return [read(array, element, is_float=False) for element in range(width)]
+        return [read(array, element, dtype=INT32) for element in range(width)]
 
     def scalar(self, at: Place) -> Value:
-        return read(self._array(at, 0), is_float=True)
+        return read(self._array(at, 0), dtype=FLOAT32)
 
     def add_pass(self, writes: Iterable[tuple[Place, Value | float]]) -> None:
         places, values = zip(*writes, strict=True)

@@ -3,13 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .language import Table, Value, node_of, read
-from .nodes import Array, Graph
+from .nodes import Array, Graph, signature
 
 
 class Stream(Value):
@@ -23,7 +25,7 @@ class Scalar(Value):
 class Argument(NamedTuple):
     name: str
     kind: type  # `Stream`, `Scalar` or `Table`.
-    is_float: bool
+    dtype: np.dtype  # An element type.
     size: int = 0  # Of a table.
 
     @property
@@ -32,30 +34,17 @@ class Argument(NamedTuple):
 
     def value(self) -> Value | Table:
         if self.kind is Table:
-            return Table(self.array, self.size, is_float=self.is_float)
-        return read(self.array, is_float=self.is_float)
+            return Table(self.array, self.size, self.dtype)
+        return read(self.array, dtype=self.dtype)
 
 
-class Constant(NamedTuple):
-    name: str
-    value: Hashable
-    text: str  # It tells apart values that are equal but trace differently, such as 1 and 1.0.
-
-    @classmethod
-    def of(cls, name: str, value: Any) -> "Constant":
-        try:
-            hash(value)
-        except TypeError:
-            raise ValueError(
-                f"{name} is not a constant; annotate it as Stream, Scalar or Table"
-            ) from None
-        return cls(name, value, repr(value))
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Traced:
-    graph: Graph
-    are_floats: tuple[bool, ...]
+    """Two are equal if they compute the same, so one's mapping serves the other."""
+
+    graph: Graph = field(compare=False)
+    structure: Hashable = field(repr=False)
+    dtypes: tuple[np.dtype, ...]  # Of the results.
     is_tuple: bool
 
 
@@ -91,7 +80,7 @@ def kernel(function: Callable[..., Any]) -> Kernel:
 
 def bind(
     kernel: Kernel, arguments: tuple[Any, ...], named: dict[str, Any]
-) -> tuple[dict[str, tuple[type, Any]], tuple[Constant, ...]]:
+) -> tuple[dict[str, tuple[type, Any]], dict[str, Any]]:
     """Each array's kind and value, and the constants. `*xs` gives arrays `xs[0]`, `xs[1]`..."""
     if not isinstance(kernel, Kernel):
         raise ValueError(f"{kernel!r} is not a kernel; decorate its function with @kernel")
@@ -100,21 +89,20 @@ def bind(
     except TypeError as error:
         raise ValueError(f"{kernel.name}: {error}") from None
     bound.apply_defaults()
-    arrays, constants = {}, []
+    arrays, constants = {}, {}
     for name, value in bound.arguments.items():
         if name not in kernel.kinds:
-            constants.append(Constant.of(name, value))
+            constants[name] = value
         elif _is_variadic(kernel, name):
             arrays |= {f"{name}[{n}]": (kernel.kinds[name], each) for n, each in enumerate(value)}
         else:
             arrays[name] = kernel.kinds[name], value
-    return arrays, tuple(constants)
+    return arrays, constants
 
 
-def trace(
-    kernel: Kernel, arguments: tuple[Argument, ...], constants: tuple[Constant, ...]
-) -> Traced:
-    values: dict[str, Any] = {each.name: each.value for each in constants}
+def trace(kernel: Kernel, arguments: tuple[Argument, ...], constants: dict[str, Any]) -> Traced:
+    """Run its function anew, since a global, a closure or a constant may have changed."""
+    values = dict(constants)
     for name in kernel.kinds:
         own = tuple(each.value() for each in arguments if each.name.partition("[")[0] == name)
         values[name] = own if _is_variadic(kernel, name) else own[0]
@@ -123,10 +111,11 @@ def trace(
     result = kernel(*bound.args, **bound.kwargs)
     is_tuple = isinstance(result, tuple | list)
     results = result if is_tuple else (result,)
-    if not results or not all(isinstance(each, Value | Real) for each in results):
+    if not results or not all(isinstance(each, Value | Real | np.bool_) for each in results):
         raise ValueError(f"{kernel.name} must return a value or a tuple of values")
-    nodes, are_floats = zip(*map(node_of, results), strict=True)
-    return Traced(Graph(kernel.name, nodes, kernel.origin), are_floats, is_tuple)
+    nodes, dtypes = zip(*map(node_of, results), strict=True)
+    structure = kernel.name, kernel.origin, signature(nodes)
+    return Traced(Graph(kernel.name, nodes, kernel.origin), structure, dtypes, is_tuple)
 
 
 def _is_variadic(kernel: Kernel, name: str) -> bool:

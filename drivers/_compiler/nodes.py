@@ -1,6 +1,6 @@
 """A traced kernel: the graph of 32-bit values that one row's results depend on."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from ...rtl._isa import Format, Op
@@ -143,6 +143,18 @@ def operands_first(roots: Iterable[Node]) -> list[Node]:
             seen.add(node)
             stack += [(node, True), *((operand, False) for operand in reversed(operands(node)))]
     return order
+
+
+def signature(outputs: Iterable[Node]) -> Hashable:
+    """Equal for graphs of the same structure, constants and source lines. It holds no node."""
+    outputs = list(outputs)
+    numbers = {node: number for number, node in enumerate(in_order(outputs))}
+
+    def described(node: Node) -> Hashable:
+        fields = (numbers[x] if isinstance(x, Node) else x for x in vars(node).values())
+        return type(node), *fields
+
+    return tuple(map(described, numbers)), tuple(numbers[node] for node in outputs)
 
 
 def varies(root: Node) -> bool:

@@ -7,10 +7,11 @@ import numpy as np
 
 from ...rtl._isa import COLUMNS
 from .._runtime import Executor
+from .element_types import as_elements, stored_type
 from .kernel import Argument, Kernel, Scalar, Stream, bind
 from .language import Table
 from .nodes import Array, MappingError
-from .segments import Compiled, compile_kernel
+from .segments import Compiled, compile_kernel, sharing
 from .tiles import THREADS, Tiles, segment_job
 
 
@@ -18,9 +19,11 @@ def run(executor: Executor, kernel: Kernel, given: tuple[Any, ...], named: dict[
     arrays, constants = bind(kernel, given, named)
     values = {}
     for name, (kind, value) in arrays.items():
-        value = _as_32_bits(name, kind, value)
+        value = _checked(name, kind, value)
         size = len(value) if kind is Table else 0
-        values[Argument(name, kind, value.dtype == np.float32, size)] = value
+        values[Argument(name, kind, value.dtype, size)] = value.astype(
+            stored_type(value.dtype), copy=False
+        )
     shape = _shape(values)
     rows, length = math.prod(shape[:-1]), shape[-1]
 
@@ -39,7 +42,7 @@ def run(executor: Executor, kernel: Kernel, given: tuple[Any, ...], named: dict[
         shared = tuple(
             a.name for a, v in values.items() if a.kind is Stream and v.size == v.shape[-1]
         )
-        compiled = compile_kernel(kernel, tuple(values), constants, executor.config, shared)
+        compiled = sharing(compiled, shared)
 
     def laid_out(argument: Argument, value: np.ndarray) -> np.ndarray:
         value = value.view(np.uint32)
@@ -63,8 +66,8 @@ def run(executor: Executor, kernel: Kernel, given: tuple[Any, ...], named: dict[
     else:
         found = [np.empty(0, np.uint32) for _ in outputs]
     results = tuple(
-        bits.ravel()[: math.prod(own)].reshape(own).view(np.float32 if is_float else np.int32)
-        for bits, own, is_float in zip(found, shapes, compiled.traced.are_floats, strict=True)
+        bits.ravel()[: math.prod(own)].reshape(own).view(dtype)
+        for bits, own, dtype in zip(found, shapes, compiled.traced.dtypes, strict=True)
     )
     return results if compiled.traced.is_tuple else results[0]
 
@@ -113,19 +116,11 @@ def _units(compiled: Compiled, shape: tuple[int, ...], rows: int) -> int:
     return units
 
 
-def _as_32_bits(name: str, kind: type, value: Any) -> np.ndarray:
-    value = np.asarray(value)
-    if value.dtype.kind not in "fiub":
-        raise ValueError(f"{name} must hold floats or integers, not {value.dtype}")
+def _checked(name: str, kind: type, value: Any) -> np.ndarray:
+    value = as_elements(name, value)
     if kind is Table and (value.ndim != 1 or not value.size):
         raise ValueError(f"the table {name} must be a row of values, not of shape {value.shape}")
-    if kind is Stream:
-        value = np.atleast_1d(value)
-    if value.dtype.kind == "f":
-        return value.astype(np.float32, copy=False)
-    if value.size and not -(2**31) <= value.min() <= value.max() < 2**32:
-        raise ValueError(f"{name} has integers that do not fit 32 bits")
-    return value.astype(np.int32, copy=False)
+    return np.atleast_1d(value) if kind is Stream else value
 
 
 def _shape(values: dict[Argument, np.ndarray]) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from ...rtl._isa import COLUMNS, STEPS
 from .._runtime import Walk
 from .fitting import Pass
 from .instructions import Part
-from .kernel import Argument, Constant, Kernel, Traced, trace
+from .kernel import Argument, Kernel, Traced, trace
 from .mapping import Mapping, map_in_passes
 from .nodes import Array, Carry, Last, Lookup, MappingError, Upstream, in_order
 from .placement import Place, Program, place
@@ -113,19 +113,20 @@ class Compiled:
         )
 
 
-@functools.lru_cache(maxsize=256)
 def compile_kernel(
-    kernel: Kernel,
-    arguments: tuple[Argument, ...],
-    constants: tuple[Constant, ...],
-    config: Config,
-    shared: tuple[str, ...] | None = None,
+    kernel: Kernel, arguments: tuple[Argument, ...], constants: dict[str, Any], config: Config
 ) -> Compiled:
-    """`shared` names the streams that are the same in every row."""
-    if shared is not None:
-        plain = compile_kernel(kernel, arguments, constants, config)
-        return replace(plain, common=plain.common | dict.fromkeys(shared, 0))
-    traced = trace(kernel, arguments, constants)
+    tables = tuple((each.name, each.size) for each in arguments if each.size)
+    return _compiled(trace(kernel, arguments, constants), tables, config)
+
+
+@functools.lru_cache(maxsize=256)
+def sharing(compiled: Compiled, streams: tuple[str, ...]) -> Compiled:
+    """For `streams` that are the same in every row."""
+    return replace(compiled, common=compiled.common | dict.fromkeys(streams, 0))
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(traced: Traced, tables: tuple[tuple[str, int], ...], config: Config) -> Compiled:
     mapping = map_in_passes(traced.graph, features=config.features)
-    tables = {each.name: each.size for each in arguments if each.size}
-    return Compiled(traced, mapping, tables, config)
+    return Compiled(traced, mapping, dict(tables), config)

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from ...rtl._config import Config
-from .._compiler import THREADS, MappingError, Stream, Value, exp, kernel, largest, total
+from .._compiler import THREADS, MappingError, Stream, Value, exp, kernel, largest, total, unmasked
 from .._device import Device
 from .._runtime import Counters
 from ._flash import STATE, STEP, Layout, flash_job
-from ._layers import share_of
+from ._layers import additive_mask, share_of
 
 
 def attention(
@@ -24,10 +24,10 @@ def attention(
     """`softmax(q @ k.T * scale + mask) @ v` as `float32[..., H, N, Dv]`, on FP16 operands.
 
     `q` is `[..., H, N, D]`, `k` is `[..., G, L, D]` and `v` is `[..., G, L, Dv]`, where each of G
-    heads serves H / G of q's. `mask` broadcasts to `[..., H, N, L]`, and a row that is all masked
-    gives zeros. `scale` defaults to `D ** -0.5`.
+    heads serves H / G of q's. `mask` broadcasts to `[..., H, N, L]`; a boolean one keeps the scores
+    where it is True. A row that is all masked gives zeros. `scale` defaults to `D ** -0.5`.
     """
-    q, k, v = (np.asarray(x) for x in (q, k, v))
+    q, k, v = unmasked("q", q), unmasked("k", k), unmasked("v", v)
     _check_shapes(q.shape, k.shape, v.shape)
     (length, depth), value_depth = k.shape[-2:], v.shape[-1]
     scale = 1 / math.sqrt(depth) if scale is None else float(scale)
@@ -36,7 +36,7 @@ def attention(
         return np.zeros(shape, np.float32)
     q, k, v = (_padded(x.reshape(math.prod(k.shape[:-2]), -1, x.shape[-1])) for x in (q, k, v))
     if mask is not None:
-        mask = np.broadcast_to(np.asarray(mask, np.float32), (*shape[:-1], length))
+        mask = np.broadcast_to(additive_mask(mask), (*shape[:-1], length))
         mask = mask.reshape(len(k), -1, length)
 
     config = device.config

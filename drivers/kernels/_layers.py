@@ -1,28 +1,66 @@
 """The kernels of a transformer layer, apart from its matmuls and attention."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from .._compiler import (
     Recurrence,
     Scalar,
     Stream,
     Value,
-    cos,
-    exp,
     kernel,
     largest,
     last,
     maximum,
-    nearest_integer,
+    minimum,
     rsqrt,
-    sin,
+    unmasked,
     where,
 )
 
 LOWEST = float(np.finfo(np.float32).min)
+LOG2_E = math.log2(math.e)
+FARTHEST_ANGLE = 2**24  # Of RoPE, in radians. Floats hold every position up to it.
+_ROUNDER = 1.5 * 2**23  # Adding it rounds a float to an integer, which is then its low bits.
+
+# The sine over t, and the cosine, of t turns, as polynomials in t * t.
+_SINE, _COSINE = (
+    Chebyshev.interpolate(function, 6, (0, 0.4)).convert(kind=Polynomial).coef.tolist()
+    for function in (
+        lambda square: 2 * np.pi * np.sinc(2 * np.sqrt(square)),
+        lambda square: np.cos(2 * np.pi * np.sqrt(square)),
+    )
+)
+
+
+def additive_mask(mask: np.ndarray | float) -> np.ndarray:
+    """What to add to the scores. A boolean mask keeps those where it is True."""
+    mask = unmasked("mask", mask)
+    return np.asarray(np.where(mask, 0, -np.inf) if mask.dtype == bool else mask, np.float32)
+
+
+def power_of_two(y: Value) -> Value:
+    """`2 ** y` within 3e-6, for `y` up to 127. Below -126, float ops take it for zero.
+
+    A minimax quartic gives the fraction's power, as two factors that overlap in the pipeline.
+    """
+    y = maximum(-126.7, y)
+    rounded = y + _ROUNDER
+    excess = (rounded - _ROUNDER) - y
+    first = (excess - 0.79885698) * excess + 13.094664
+    second = (excess * 0.0095701189 - 0.048272759) * excess + 0.076366929
+    return ((first * second).bits() + (rounded.bits() << 23)).as_float()
+
+
+def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    *rest, second, first = coefficients
+    result = x * first + second
+    for coefficient in reversed(rest):
+        result = result * x + coefficient
+    return result
 
 
 def careful_total(x: Value) -> Value:
@@ -41,7 +79,7 @@ def share_of(whole: Value) -> Value:
 
 @kernel
 def softmax(x: Stream, scale: float = 1.0) -> Value:
-    weights = exp((x - maximum(largest(x), LOWEST)) * scale)
+    weights = power_of_two((x - maximum(largest(x), LOWEST)) * (scale * LOG2_E))
     return weights * share_of(careful_total(weights))
 
 
@@ -73,14 +111,27 @@ def relu(x: Stream) -> Value:
 
 @kernel
 def silu(x: Stream) -> Value:
-    return x / (1 + exp(-x))
+    """`x / (1 + exp(-x))`, with a divisor too small to need any special case."""
+    divisor = power_of_two(minimum(120.0, x * -LOG2_E)) + 1
+    # Negating the exponent leaves a product from 0.707 to 0.729, where a parabola inverts it.
+    guess = (0x7EB504F3 - divisor.bits()).as_float()
+    offset = divisor * guess - 1.0767451
+    return maximum(-120 / LOG2_E, x) * guess * 2.7040065 * (offset * offset + 0.38637378)
 
 
 @kernel
 def gelu(x: Stream) -> Value:
-    """The tanh form, as in ggml."""
-    slope = -2 * math.sqrt(2 / math.pi)
-    return x / (1 + exp(x * (x * x * (0.044715 * slope) + slope)))
+    """The tanh form, as in ggml, with an error below 4e-6 times the smaller of 1 and |x|.
+
+    It is `relu(x) - |x| * tail(|x|)`. The tail's sixth root is nearly a polynomial of degree 6,
+    here a minimax fit, as two cubics that overlap in the pipeline.
+    """
+    size = minimum(5.25, abs(x))
+    first = ((size - 2.4429543) * size - 24.921429) * size - 61.06907
+    second = ((size - 11.742551) * size + 68.97579) * size - 67.088745
+    root = first * second + 15000
+    square = root * root
+    return relu(x) - (size * 1.030801e-26 * square) * (square * square)
 
 
 @kernel
@@ -103,7 +154,8 @@ def rope(
     a: Stream, b: Stream, rate: Stream, rate_rest: Stream, position: Scalar
 ) -> tuple[Value, Value]:
     """Turns each pair by `position` times its rate in turns, which comes in two floats."""
-    turns = position * rate - nearest_integer(position * rate) + position * rate_rest
-    angle = turns * (2 * math.pi)
-    cosine, sine = cos(angle), sin(angle)
+    whole_turns = (position * rate + _ROUNDER) - _ROUNDER
+    turns = position * rate - whole_turns + position * rate_rest
+    square = turns * turns
+    cosine, sine = _polynomial(_COSINE, square), turns * _polynomial(_SINE, square)
     return a * cosine - b * sine, a * sine + b * cosine

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._compiler import Kernel
+from .._compiler import Kernel, unmasked
 from .._device import Device
 from . import _layers
 from ._attention import attention
@@ -26,10 +26,13 @@ __all__ = [
 def softmax(
     device: Device, x: np.ndarray, *, scale: float = 1.0, mask: np.ndarray | None = None
 ) -> np.ndarray:
-    """Of `x * scale + mask`, along the last axis. A row that is all masked gives zeros."""
+    """Of `x * scale + mask`, along the last axis. A row that is all masked gives zeros.
+
+    A boolean mask keeps the elements where it is True.
+    """
     if mask is None and scale > 0:
         return device.run(_layers.softmax, _floats(x), float(scale))
-    mask = _floats(0 if mask is None else mask)
+    mask = _layers.additive_mask(0 if mask is None else mask)
     return device.run(_layers.masked_softmax, _floats(x), mask, float(scale))
 
 
@@ -88,7 +91,13 @@ def rope(
     first, second = (np.s_[:half], np.s_[half:]) if neox else (np.s_[::2], np.s_[1::2])
     rates = scale * float(base) ** (-np.arange(half) / max(half, 1)) / (2 * np.pi)
     rest = rates - rates.astype(np.float32)
-    positions = np.broadcast_to(np.asarray(positions, np.float32), x.shape[:-1])
+    positions = unmasked("positions", positions).astype(np.float64)
+    farthest = _layers.FARTHEST_ANGLE / (2 * np.pi * np.abs(rates).max(initial=1 / (2 * np.pi)))
+    if np.any(np.abs(positions) > farthest):
+        raise ValueError(
+            f"RoPE is accurate only at positions up to {farthest:.0f}; use nearer ones"
+        )
+    positions = np.broadcast_to(positions, x.shape[:-1])
     y = np.empty_like(x)
     y[..., first], y[..., second] = device.run(
         _layers.rope, x[..., first], x[..., second], rates, rest, positions
@@ -105,4 +114,4 @@ def _activation(
 
 
 def _floats(x: np.ndarray | float) -> np.ndarray:
-    return np.atleast_1d(np.asarray(x, np.float32))
+    return np.atleast_1d(np.asarray(unmasked("an operand", x), np.float32))

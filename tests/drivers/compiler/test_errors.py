@@ -57,8 +57,8 @@ def mixes_types(x: Stream):
     return x * (x > 0)  # Here
 
 
-def multiplies_integers(x: Stream):
-    return x.bits() * x.bits()  # Here
+def divides_integers(x: Stream):
+    return x.bits() / x.bits()  # Here
 
 
 def takes_a_root(x: Stream):
@@ -96,7 +96,7 @@ CAUSES = {
     needs_a_feature: "feature 'compare'",
     branches: "use `where`",
     mixes_types: "an integer where a float.*to_float",
-    multiplies_integers: "only by constants",
+    divides_integers: "an integer where a float",
     takes_a_root: "use exp and log",
     captures_an_array: "ndarray.*Stream, Scalar or Table",
     misses_the_table: "no entry 600",

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from cgla.drivers.kernels import Scalar, Stream, Table, kernel, total, where
+from cgla.drivers._compiler import segments
+from cgla.drivers.kernels import Recurrence, Scalar, Stream, Table, kernel, last, total, where
 from lanes import on_both
 
 
@@ -41,6 +42,35 @@ def test_equal_constants_of_different_types_are_traced_apart(model):
     assert [model.run(flag, [1], value).dtype for value in (1, 1.0)] == [np.int32, np.float32]
 
 
+def test_a_kernel_sees_closures_and_constants_as_they_are_now(model):
+    @kernel
+    def weighted(x: Stream, weights):
+        return sum(x * weight for weight in weights) * gain
+
+    gain, weights = 2.0, [1.0]
+    assert model.run(weighted, 1.0, weights) == 2
+    gain = 3.0
+    assert model.run(weighted, 1.0, weights) == 3
+    weights.append(4.0)
+    assert model.run(weighted, 1.0, weights) == 15
+
+
+def test_only_a_new_graph_is_mapped(model, monkeypatch):
+    @kernel
+    def fed(x: Stream, settings):
+        state = Recurrence(0)
+        state.update([state + x, state - x][settings["choice"]])
+        return last(state)
+
+    mapped, map_in_passes = [], segments.map_in_passes
+    monkeypatch.setattr(
+        segments, "map_in_passes", lambda *a, **k: mapped.append(a) or map_in_passes(*a, **k)
+    )
+    found = [model.run(fed, [5, 0], {"choice": n % 2, "unused": n}) for n in range(4)]
+    assert found == [5, -5, 5, -5]
+    assert len(mapped) == 2
+
+
 def test_a_row_longer_than_one_exec_counts(tiny_pair):
     @kernel
     def count(x: Stream):
@@ -71,9 +101,11 @@ def forgets_to_return(x: Stream):
         ((print, [1.0]), "decorate its function with @kernel"),
         ((scaled, [1.0]), "missing a required argument: 'scale'"),
         ((scaled, np.ones((2, 3)), np.ones(3)), "do not broadcast"),
-        ((scaled, [1.0], 1.0, np.ones(3)), "offset is not a constant"),
+        ((scaled, [1.0], 1.0, np.ones(3)), "pass an array as a Stream"),
         ((scaled, [1j], 1.0), "floats or integers"),
         ((row_sum, [2**40]), "do not fit 32 bits"),
+        ((row_sum, [2**31]), "do not fit 32 bits as int32.*uint32"),
+        ((row_sum, np.ma.array([1, 2], mask=[0, 1])), "masked elements"),
         ((row_sum, np.zeros((2, 0))), "length 0"),
         ((entry, [0], np.ones((2, 2))), "a row of values"),
         ((forgets_to_return, [0]), "must return a value"),

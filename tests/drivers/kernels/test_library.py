@@ -1,9 +1,13 @@
 """The library against float64, with the same bits on `model` and `rtl`."""
 
+import re
+
 import numpy as np
 import pytest
 from cgla.drivers import kernels
 from cgla.drivers.kernels import Stream, kernel, library
+from cgla.rtl import Config
+from cgla.tools._placements import placement
 from lanes import on_both
 
 rng = np.random.default_rng
@@ -80,6 +84,33 @@ def test_softmax_of_masked_rows_large_logits_and_constant_rows(small_pair, scale
     assert not found[4].any()
 
 
+def test_a_boolean_mask_keeps_where_it_is_true(model):
+    x, keep = floats((5, 9)), rng(1).random((5, 9)) < 0.6
+    added = np.where(keep, 0, -np.inf)
+    found = library.softmax(model, x, mask=keep)
+    assert_rows_close(found, softmax(x + added))
+    assert not found[~keep].any()
+    q, k, v = floats((1, 5, 4)), floats((1, 9, 4), 1), floats((1, 9, 4), 2)
+    assert_rows_close(library.attention(model, q, k, v, mask=keep), attention(q, k, v, added), 1e-3)
+
+
+def test_softmax_at_every_distance_from_the_top(model):
+    x = np.stack([np.linspace(-100, 0, 50_000, dtype=np.float32), np.zeros(50_000)], axis=1)
+    np.testing.assert_allclose(library.softmax(model, x), softmax(x), rtol=1e-5, atol=1e-20)
+    assert np.isnan(library.softmax(model, [[0, np.nan], [0, np.inf]])).all()
+
+
+def test_masked_arrays_are_refused(model):
+    x = np.ma.array(floats((1, 2, 2)), mask=[[[0, 1], [0, 0]]])
+    for call in (
+        lambda: library.rms_norm(model, x),
+        lambda: library.softmax(model, x.data, mask=x),
+        lambda: library.attention(model, x.data, x, x.data),
+    ):
+        with pytest.raises(ValueError, match="masked elements"):
+            call()
+
+
 def test_softmax_keeps_the_small_terms_of_a_long_row(model):
     x = np.full((1, 50_000), -17, np.float32)
     x[0, 0] = 0
@@ -115,6 +146,25 @@ def test_activations_and_their_gated_forms(small_pair, name, shape):
     assert_rows_close(on_both(small_pair, lambda device: op(device, x, gate)), expected * gate)
 
 
+@pytest.mark.parametrize("name", ["silu", "gelu"])
+def test_activations_over_their_whole_range(model, name):
+    sweep = np.linspace(-20, 20, 100_000, dtype=np.float32)
+    x = np.concatenate([sweep, EVERY_EXPONENT[:9999], -EVERY_EXPONENT[:9999]])
+    x, op = x[abs(x) > 1e-30], getattr(library, name)
+    with np.errstate(over="ignore"):
+        expected = ACTIVATIONS[name](x.astype(np.float64))
+    allowed = 1e-6 * abs(expected) + 4e-6 * np.minimum(abs(x), 1)
+    assert np.all(abs(op(model, x) - expected) <= allowed)
+    found = op(model, [0, np.inf, np.nan, -np.inf])
+    np.testing.assert_allclose(found, [0, np.inf, np.nan, 0], atol=3e-6)
+
+
+@pytest.mark.parametrize(("name", "steps"), [("gelu", 19), ("silu", 24)])
+def test_activations_take_few_steps_on_a_lane_with_few_features(name, steps):
+    listing = "\n".join(placement(name, [], Config(features=("bits", "compare"))))
+    assert max(map(int, re.findall(r"(\d+) in each trip", listing))) <= steps
+
+
 @pytest.mark.parametrize("other", [(40, 300), (300,), (40, 1), ()])
 def test_add_and_multiply_broadcast_and_round_once(tiny_pair, other):
     a, b = floats((40, 300)), floats(other, 1)
@@ -124,7 +174,8 @@ def test_add_and_multiply_broadcast_and_round_once(tiny_pair, other):
 
 @pytest.mark.parametrize("neox", [False, True])
 def test_rope_is_accurate_at_far_positions(small_pair, neox):
-    x, positions = floats((4, 3, 16)), np.array([[0], [1], [4095], [100_000]])
+    x, positions = floats((99, 3, 16)), rng(1).integers(0, 2**24, (99, 1))
+    positions[:5, 0] = 0, 1, 4095, 100_000, 2**24
     first, second = (np.s_[:8], np.s_[8:]) if neox else (np.s_[::2], np.s_[1::2])
     angles = positions[..., None] * 10000.0 ** (-np.arange(8) / 8)
     turned = (x[..., first] + 1j * x[..., second]) * np.exp(1j * angles)
@@ -132,6 +183,12 @@ def test_rope_is_accurate_at_far_positions(small_pair, neox):
     expected[..., first], expected[..., second] = turned.real, turned.imag
     found = on_both(small_pair, lambda device: library.rope(device, x, positions, neox=neox))
     assert_rows_close(found, expected)
+
+
+@pytest.mark.parametrize(("position", "scale"), [(2**24 + 1, 1), (-(2**24) - 1, 0.5), (2**23, 4)])
+def test_rope_refuses_positions_too_far_to_be_accurate(model, position, scale):
+    with pytest.raises(ValueError, match="positions up to"):
+        library.rope(model, floats((1, 2)), [position], scale=scale)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 7), (2, 41, 5), (9, 150), (0, 4)])
