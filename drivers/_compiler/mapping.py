@@ -1,17 +1,18 @@
 """Maps a kernel to passes, cutting any that needs more steps or registers than a column has."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ...rtl import _isa
 from . import nodes as graph
+from .cutting import Pieces
 from .fitting import Pass, best_fit, fits_easily
 from .instructions import Instruction
 from .lowering import MOST_PINNED, Lowered, lower
-from .nodes import Array, Graph, MappingError, Node, in_order, operands_first, pass_of, phases
-
-_MOVABLE = (graph.Compute, graph.Lookup, graph.Upstream, graph.Carry)
+from .nodes import Array, Graph, MappingError, Node, in_order, phases
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,78 +31,75 @@ def map_kernels(
     """One program for all of `kernels`, with their passes in order."""
     pinned: dict[int, int] = {}
     lowered = [
-        lower(each, phases(in_order(each.outputs), {}), pinned, shared=shared) for each in kernels
+        lower(each, phases(in_order(each.outputs)), pinned, shared=shared) for each in kernels
     ]
     passes = [instructions for each in lowered for instructions in each.passes.values()]
     for instructions in passes:
         _check_features(instructions, features)
-    return _mapping(lowered, [best_fit(each, pinned) for each in passes], pinned)
+    outputs = [array for each in lowered for array in each.outputs]
+    temporaries = [array for each in lowered for array in each.temporaries]
+    return Mapping([best_fit(each, pinned) for each in passes], outputs, temporaries, pinned)
 
 
 def map_in_passes(kernel: Graph, *, features: tuple[str, ...]) -> Mapping:
     """Resumable passes that each fit a column. Only a recurrence's own loop cannot be cut."""
-    try:
-        return _Cutter(kernel, MOST_PINNED).mapping(features)
-    except MappingError:
-        return _Cutter(kernel, 0).mapping(features)  # Slower, but it has every register.
+    pieces = Pieces(kernel)
+    if pinned := _constants_to_pin(pieces.phases):
+        with suppress(MappingError):
+            return _Cutter(pieces, pinned, features).mapping(kernel)
+    return _Cutter(pieces, {}, features).mapping(kernel)  # Slower, but it has every register.
 
 
 class _Cutter:
-    """Fills each pass in turn, and puts the ops that do not fit off until the next."""
+    """Fills each pass in turn. A trial lowers only its own pieces, so the time is linear."""
 
-    def __init__(self, kernel: Graph, most_pinned: int) -> None:
-        self._kernel = kernel
-        self._most_pinned = most_pinned
-        self._nodes = in_order(kernel.outputs)
-        self._phases = phases(self._nodes, {})
-        self._pinned: dict[int, int] = {}
+    def __init__(self, pieces: Pieces, pinned: dict[int, int], features: tuple[str, ...]) -> None:
+        self._pieces = pieces
+        self._pinned = pinned
+        self._features = features
 
-    def mapping(self, features: tuple[str, ...]) -> Mapping:
-        lowered = self._lower(self._phases)
-        for instructions in lowered.passes.values():
-            _check_features(instructions, features)
-        passes, index = [], -1
-        while later := [each for each in lowered.passes if each > index]:
-            index = later[0]
-            try:
-                passes.append(best_fit(lowered.passes[index], self._pinned))
-            except MappingError:
-                self._phases = self._cut(index)
-                lowered = self._lower(self._phases)
-                passes.append(best_fit(lowered.passes[index], self._pinned))
-        return _mapping([lowered], passes, self._pinned)
+    def mapping(self, kernel: Graph) -> Mapping:
+        passes, stored, start = [], {}, 0
+        while start < len(self._pieces.line):
+            end, fitted = self._longest_pass(start)
+            passes.append(fitted)
+            stored |= {array.name: array for array in self._lower(start, end).outputs}
+            start = end
+        outputs = [stored.pop(name) for name in kernel.output_names]
+        return Mapping(passes, outputs, list(stored.values()), self._pinned)
 
-    def _lower(self, found: dict[Node, int]) -> Lowered:
-        return lower(
-            self._kernel, found, self._pinned, resumable=True, most_pinned=self._most_pinned
-        )
+    def _longest_pass(self, start: int) -> tuple[int, Pass]:
+        end, is_whole = self._pieces.farthest_end(start, _isa.STEPS)
+        if is_whole:
+            with suppress(MappingError):
+                return end, best_fit(self._instructions(start, end), self._pinned)
 
-    def _cut(self, index: int) -> dict[Node, int]:
-        """Phases that leave pass `index` as many ops as fit, or else the fewest that can stay."""
-        now = self._phases
-        ops = [node for node in operands_first(self._kernel.outputs) if isinstance(node, _MOVABLE)]
-        ops = sorted((node for node in ops if pass_of(now[node]) == index), key=now.__getitem__)
+        def overflows(end: int) -> bool:
+            return not fits_easily(self._instructions(start, end), self._pinned)
 
-        def keeping(count: int) -> dict[Node, int]:
-            # What needs an op that moves follows it, so a recurrence's loop stays whole.
-            later = {node: 2 * index + 4 - now[node] % 2 for node in ops[count:]}
-            return phases(self._nodes, now | later)
+        end = start + 1 + bisect_left(range(start + 2, end + 1), True, key=overflows)
+        return end, best_fit(self._instructions(start, end), self._pinned)
 
-        def keeps_some(count: int) -> bool:
-            found = keeping(count)
-            return any(pass_of(found[node]) == index for node in ops)
+    def _instructions(self, start: int, end: int) -> list[Instruction]:
+        (instructions,) = self._lower(start, end).passes.values()
+        _check_features(instructions, self._features)
+        return instructions
 
-        def overflows(count: int) -> bool:
-            return not fits_easily(self._lower(keeping(count)).passes[index], self._pinned)
-
-        fewest = bisect_left(range(len(ops)), True, key=keeps_some)
-        return keeping(fewest + bisect_left(range(fewest + 1, len(ops)), True, key=overflows))
+    def _lower(self, start: int, end: int) -> Lowered:
+        part, found = self._pieces.run(start, end)
+        return lower(part, found, self._pinned, resumable=True, most_pinned=len(self._pinned))
 
 
-def _mapping(lowered: Sequence[Lowered], passes: list[Pass], pinned: dict[int, int]) -> Mapping:
-    outputs = [array for each in lowered for array in each.outputs]
-    temporaries = [array for each in lowered for array in each.temporaries]
-    return Mapping(passes, outputs, temporaries, pinned)
+def _constants_to_pin(found: dict[Node, int]) -> dict[int, int]:
+    """The registers of the constants that most often find a step's one immediate taken."""
+    in_loops, elsewhere = Counter[int](), Counter[int]()
+    for node, phase in found.items():
+        if isinstance(node, graph.Compute):
+            constants = (x.bits for x in (node.a, node.b, node.c) if isinstance(x, graph.Constant))
+            distinct = list(dict.fromkeys(filter(None, constants)))
+            (in_loops if phase % 2 else elsewhere).update(distinct[1:])
+    ranked = dict.fromkeys(bits for bits, _ in in_loops.most_common() + elsewhere.most_common())
+    return {bits: _isa.REGISTERS - 1 - n for n, bits in enumerate(list(ranked)[:MOST_PINNED])}
 
 
 def _check_features(instructions: Sequence[Instruction], features: tuple[str, ...]) -> None:

@@ -1,6 +1,6 @@
 """A traced kernel: the graph of 32-bit values that one row's results depend on."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 from ...rtl._isa import Format, Op
@@ -90,10 +90,11 @@ class Graph:
     name: str
     outputs: tuple[Node, ...]
     origin: str
+    names: tuple[str, ...] = ()  # Of the outputs' arrays, which are otherwise numbered.
 
     @property
     def output_names(self) -> list[str]:
-        return [f"{self.name} result {position}" for position in range(len(self.outputs))]
+        return list(self.names) or [f"{self.name} result {n}" for n in range(len(self.outputs))]
 
 
 def operands(node: Node) -> tuple[Node, ...]:
@@ -111,7 +112,9 @@ def operands(node: Node) -> tuple[Node, ...]:
     return ()
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
+def in_order(
+    roots: Iterable[Node], operands_of: Callable[[Node], tuple[Node, ...]] = operands
+) -> list[Node]:
     """Every node that `roots` need, after its operands. A carry comes before its update."""
     order: dict[Node, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
@@ -120,7 +123,7 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
         node, expanded = stack.pop() if stack else (updates.pop(), False)
         if node in order:
             continue
-        needs = operands(node)
+        needs = operands_of(node)
         if expanded:
             order[node] = None
             updates += needs[1:] if isinstance(node, Carry) else ()
@@ -130,19 +133,31 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
     return list(order)
 
 
-def operands_first(roots: Iterable[Node]) -> list[Node]:
-    """The same nodes, depth first, with a carry's update as one more operand."""
-    order: list[Node] = []
-    seen: set[Node] = set()
+def loops(roots: Iterable[Node]) -> list[list[Node]]:
+    """Each recurrence's loop, and each other node alone, after all that it needs.
+
+    They are the strongly connected components, by Gabow's path-based search.
+    """
+    found: list[list[Node]] = []
+    path: list[Node] = []
+    starts: list[int] = []  # Where each loop that is still open starts in `path`.
+    places: dict[Node, int | None] = {}  # In `path`, until the node's loop closes.
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
+        if node not in places:
+            places[node] = len(path)
+            starts.append(len(path))
+            path.append(node)
             stack += [(node, True), *((operand, False) for operand in reversed(operands(node)))]
-    return order
+        elif (place := places[node]) is not None and not expanded:
+            while starts[-1] > place:
+                starts.pop()
+        elif expanded and starts[-1] == place:
+            found.append(path[place:])
+            del path[starts.pop() :]
+            places |= dict.fromkeys(found[-1])
+    return found
 
 
 def signature(outputs: Iterable[Node]) -> Hashable:
@@ -169,28 +184,23 @@ def varies(root: Node) -> bool:
     return False
 
 
-def phases(nodes: list[Node], floors: dict[Node, int]) -> dict[Node, int]:
-    """The earliest phase in which each node can be found, but none before its floor.
+def phases(nodes: list[Node]) -> dict[Node, int]:
+    """The earliest phase in which each node can be found.
 
     Phase 2p + 1 is pass p's loop over the row. Values that hold for a whole row have even phases:
     0 before the first loop, and 2p + 2 after pass p's.
     """
-    found = dict.fromkeys(nodes, 0) | floors
-    most = 2 * sum(isinstance(node, Last) for node in nodes) + 1 + max(found.values())
-    changed = True
-    while changed:
-        changed = False
-        for node in nodes:
-            needs = [found[operand] for operand in operands(node)]
-            phase = max([found[node], *needs])
-            if isinstance(node, Last):
-                phase += phase % 2
-            elif _is_source(node) or any(need % 2 for need in needs):
-                phase |= 1
-            if phase > most and isinstance(node, Carry):
-                raise MappingError(f"the recurrence at {node.origin} needs its own last value")
-            changed |= phase > found[node]
-            found[node] = phase
+    found = dict.fromkeys(nodes, 0)
+    for loop in loops(nodes):
+        needs = [found[operand] for node in loop for operand in operands(node)]
+        phase = max(needs, default=0)
+        if any(isinstance(node, Last) for node in loop):
+            if carry := next((node for node in loop if isinstance(node, Carry)), None):
+                raise MappingError(f"the recurrence at {carry.origin} needs its own last value")
+            phase += phase % 2
+        elif any(map(_is_source, loop)) or any(need % 2 for need in needs):
+            phase |= 1
+        found |= dict.fromkeys(loop, phase)
     return found
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from cgla.drivers._compiler import mapping
 from cgla.drivers.kernels import (
     Recurrence,
     Scalar,
@@ -138,6 +139,24 @@ def test_several_hundred_ops_run_in_passes(tiny_pair, length):
 
     a, b = rng(0).integers(-(2**31), 2**31, (2, 40, length), np.int32)
     assert np.array_equal(on_both(tiny_pair, lambda device: device.run(cipher, a, b)), rounds(a, b))
+
+
+def test_mapping_lowers_nodes_in_proportion_to_the_kernel(model, monkeypatch):
+    @kernel
+    def histogram(x: Stream, bins):
+        return [total(x == each) for each in range(bins)]
+
+    def counted(graph, phases, *arguments, **named):
+        lowered[-1] += len(phases)
+        return lower(graph, phases, *arguments, **named)
+
+    lowered, lower = [], mapping.lower
+    monkeypatch.setattr(mapping, "lower", counted)
+    x = rng(0).integers(0, 40, 300)
+    for bins in (40, 160):
+        lowered.append(0)
+        assert np.array_equal(model.run(histogram, x, bins), np.bincount(x, minlength=bins))
+    assert lowered[1] < 6 * lowered[0]
 
 
 def test_a_filter_with_more_delays_than_registers(tiny_pair):
