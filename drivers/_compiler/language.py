@@ -15,8 +15,8 @@ from .nodes import Compute, MappingError, Node
 
 SIGN, INFINITY = 0x80000000, 0x7F800000  # A float's bits.
 SMALLEST = 2.0**-126  # The lane takes any smaller float for zero.
-_INTEGER = int | np.integer | np.bool_
-_NUMBER = _INTEGER | float | np.floating
+_INTEGERS = (int, np.integer, np.bool_)
+_NUMBERS = (*_INTEGERS, float, np.floating)
 
 
 class Value:
@@ -388,7 +388,7 @@ def as_value(value: Value | float) -> Value:
     if isinstance(value, int | np.integer):
         if not -(2**31) <= value < 2**32:
             raise MappingError(f"{value} does not fit 32 bits, at {_origin()}")
-        is_unsigned = value >= 2**31 or isinstance(value, np.uint32)
+        is_unsigned = value >= 2**31 or np.asarray(value).dtype == UINT32
         return Value(graph.Constant(int(value) % 2**32), UINT32 if is_unsigned else INT32)
     if not isinstance(value, float | np.floating):
         raise MappingError(
@@ -400,7 +400,7 @@ def as_value(value: Value | float) -> Value:
 
 def as_float_value(value: Value | float) -> Value:
     """Any number will do, but a `Value` must be a float already."""
-    return as_value(float(value) if isinstance(value, _NUMBER) else value)._as(float)
+    return as_value(float(value) if isinstance(value, _NUMBERS) else value)._as(float)
 
 
 def constant_of(value: Value) -> float | None:
@@ -497,7 +497,7 @@ def _alike(a: Value | float, b: Value | float) -> tuple[Value, Value]:
     """Both as floats or as integers. A number takes the type of a value, or of a wider number."""
 
     def precedence(x: Value | float) -> int:
-        return (BOOL, INT32, UINT32).index(as_value(x).dtype) if isinstance(x, _INTEGER) else 3
+        return (BOOL, INT32, UINT32).index(as_value(x).dtype) if isinstance(x, _INTEGERS) else 3
 
     typed = a if isinstance(a, Value) else b if isinstance(b, Value) else max(a, b, key=precedence)
     return as_value(typed)._like(a), as_value(typed)._like(b)

@@ -80,7 +80,6 @@ def test_an_operator_on_values_and_numbers(device, name, a, b):
         (lambda a: a.fp16s()[1], (HALVES << 16,), X.astype(np.float16)),
         (lambda a: a.bits(), (X,), X.view(np.int32)),
         (lambda a: a.as_float(), (X.view(np.int32),), X),
-        (lambda a: a & 0xF0000001, (M.view(np.uint32),), M & np.int32(-0x0FFFFFFF)),
         (lambda a, b: where(a < b, a, 0), (X, Y), np.where(X < Y, X, 0)),
         (lambda a, b: where(condition=b, if_true=a, if_false=7), (M, N), np.where(N, M, 7)),
         (lambda a, b: maximum(a, b) - minimum(a, b), (X, Y), abs(X - Y)),
@@ -92,6 +91,14 @@ def test_an_operator_on_values_and_numbers(device, name, a, b):
 )
 def test_an_expression(device, function, arrays, expected):
     assert_close(apply(device, function, *arrays), expected)
+
+
+def test_bit_patterns_as_uint32(device):
+    """The bits are as released. They came back as `int32`, and are now NumPy's `uint32`."""
+    patterns = M.view(np.uint32)
+    found = apply(device, lambda a, b: (a & 0xF0000001 ^ b) >> 4 & 2**28 - 1 | a << 31, patterns, N)
+    expected = (patterns & 0xF0000001 ^ N.astype(np.uint32)) >> 4 | patterns << 31
+    assert np.array_equal(found.view(np.uint32), expected)
 
 
 @pytest.mark.parametrize(

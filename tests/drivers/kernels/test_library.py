@@ -153,7 +153,7 @@ def test_activations_over_their_whole_range(model, name):
     x, op = x[abs(x) > 1e-30], getattr(library, name)
     with np.errstate(over="ignore"):
         expected = ACTIVATIONS[name](x.astype(np.float64))
-    allowed = 1e-6 * abs(expected) + 4e-6 * np.minimum(abs(x), 1)
+    allowed = 1e-6 * abs(expected) + 3e-6 * np.minimum(abs(x), 1)
     assert np.all(abs(op(model, x) - expected) <= allowed)
     found = op(model, [0, np.inf, np.nan, -np.inf])
     np.testing.assert_allclose(found, [0, np.inf, np.nan, 0], atol=3e-6)
