@@ -5,13 +5,14 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
 from .._ggml import Server, launch
-from .._host import CglaError, atomic_write, programs
+from .._host import CglaError, atomic_write, check_writable, programs
 from . import whisper_file
 from .audio import STANDARD_INPUT
 from .flags import value_of
@@ -43,43 +44,21 @@ def transcribe(
     on_line: Callable[[str], None],
 ) -> None:
     """Run whisper-cli on `wav`, which was made from `source`. `on_line` hears each segment."""
-    program = programs.find("whisper-cli")
+    wants_times = bool(value_of(flags, "-dtw", "--dtw"))
     # Word times by DTW come from the attention weights, which the fused op does not keep.
-    is_fused = server.takes_all_ops and not value_of(flags, "-dtw", "--dtw")
-    attention = "--flash-attn" if is_fused else "--no-flash-attn"
-    argv = [program.path, *_DEFAULT_FLAGS, attention, "--model", model.absolute(), "--file", "-"]
+    attention = "--flash-attn" if server.takes_all_ops and not wants_times else "--no-flash-attn"
     # It pairs each --output-file with an input in turn, so the first names the recording's.
     output = next((value for flag, value in pairwise(flags) if flag in _OUTPUT_FLAGS), None)
     if output is None:
         output = "stdin" if source == STANDARD_INPUT else str(source)
-        argv += ["--output-file", output]
+        flags = ["--output-file", output, *flags]
+    flags = [attention, *flags]
     lines = _Lines(lambda line: on_line(_name_recording(line, source)))  # For `-owts -of -`.
-    wav.seek(0)
-    try:
-        messages = launch(
-            [*argv, *flags],
-            server,
-            patience=PATIENCE,
-            env=program.env | {"GGML_NO_BACKTRACE": "1"},  # gdb would print among the words.
-            stdin=wav,
-            on_output=lines.feed,
-            start_aside=True,
-        )
-    except programs.ProgramError as error:
-        if "failed to load model" not in error.output:
-            raise
-        cause = re.findall(r"^whisper_model_load: (.*)", error.output, re.MULTILINE)[-1:]
-        raise CglaError(
-            f"whisper-cli cannot load the model {model} ({''.join(cause)}); delete it, and"
-            " download or convert it again"
-        ) from error
+    if wants_times and output != "-":
+        messages = _run_for_text(wav, model, flags, server, lines.feed, output)
+    else:
+        messages = _run(wav, model, flags, server, lines.feed)
     lines.finish()
-    # It exits with status 0 after a bad flag, or an output file that it cannot write.
-    if failure := _FAILURE.search(messages):
-        cause = failure[0].removeprefix("error: ")
-        raise CglaError(
-            f"whisper-cli failed: {cause}; `cgla transcribe AUDIO -- -h` lists its flags"
-        )
     if "output_wts: saving output" in messages:
         script = Path(f"{output}.wts")
         text = _name_recording(os.fsdecode(script.read_bytes()), source)
@@ -90,6 +69,69 @@ def transcribe(
     else:
         for notice in _NOTICE.finditer(messages):
             print(notice[0], file=sys.stderr)
+
+
+def _run_for_text(
+    wav: IO[bytes],
+    model: Path,
+    flags: Sequence[str],
+    server: Server,
+    on_output: Callable[[bytes], None],
+    output: str,
+) -> str:
+    """With `-dtw`, whisper-cli prints only some segments. Its text file has them all."""
+    keeps_text = not {"-otxt", "--output-txt"}.isdisjoint(flags)
+    check_writable(Path(f"{output}.json"))
+    with tempfile.TemporaryDirectory() as folder:
+        aside = f"{folder}/out"
+        flags = ["--output-file", aside, "--output-txt", *flags]
+        messages = _run(wav, model, flags, server, lambda _: None)
+        for path in sorted(Path(folder).iterdir()):
+            if path.name == "out.txt":
+                on_output(re.sub(rb"(?m)^ +", b"", path.read_bytes()))
+            if path.name != "out.txt" or keeps_text:
+                with atomic_write(Path(output + path.name.removeprefix("out"))) as file:
+                    file.write(path.read_bytes())
+    if not keeps_text:
+        messages = re.sub(r"(?m)^output_txt: .*", "", messages)
+    return messages.replace(aside, output)
+
+
+def _run(
+    wav: IO[bytes],
+    model: Path,
+    flags: Sequence[str],
+    server: Server,
+    on_output: Callable[[bytes], None],
+) -> str:
+    """Returns what whisper-cli wrote to stderr."""
+    program = programs.find("whisper-cli")
+    wav.seek(0)
+    try:
+        messages = launch(
+            [program.path, *_DEFAULT_FLAGS, "--model", model.absolute(), "--file", "-", *flags],
+            server,
+            patience=PATIENCE,
+            env=program.env | {"GGML_NO_BACKTRACE": "1"},  # gdb would print among the words.
+            stdin=wav,
+            on_output=on_output,
+            start_aside=True,
+        )
+    except programs.ProgramError as error:
+        if "failed to load model" not in error.output:
+            raise
+        cause = re.findall(r"^whisper_model_load: (.*)", error.output, re.MULTILINE)[-1:]
+        raise CglaError(
+            f"whisper-cli cannot load the model {model} ({''.join(cause)}); delete it, and"
+            " download or convert it again"
+        ) from error
+    # It exits with status 0 after a bad flag, or an output file that it cannot write.
+    if failure := _FAILURE.search(messages):
+        cause = failure[0].removeprefix("error: ")
+        raise CglaError(
+            f"whisper-cli failed: {cause}; `cgla transcribe AUDIO -- -h` lists its flags"
+        )
+    return messages
 
 
 def wants_stereo(flags: Sequence[str]) -> bool:

@@ -113,8 +113,9 @@ def test_a_karaoke_script_names_the_recording_even_beside_a_looping_link(clip, t
 
 
 def test_all_ops_keep_the_word_times(clip, tmp_path):
-    flags = [*BRIEF, "-dtw", "tiny.en", "-ojf", "-of", tmp_path / "out"]
-    transcribe(clip, ops="all", flags=flags)
+    flags = [*SHORT, "-dtw", "tiny.en", "-ojf", "-of", str(tmp_path / "out")]
+    assert transcribe(clip, ops="all", flags=flags) == DEMO_WORDS
+    assert list(tmp_path.iterdir()) == [tmp_path / "out.json"]
     [first, *_] = json.loads((tmp_path / "out.json").read_text())["transcription"]
     assert max(token["t_dtw"] for token in first["tokens"]) > 0
 

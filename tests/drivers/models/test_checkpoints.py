@@ -105,6 +105,7 @@ def hub(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_repository_on_the_hub(tensors, plain, tmp_path, user, hub):
     write_whisper(tmp_path / "owner/name/resolve/main", tensors, shards=2, tokenizer=True)
     env = user | {"HF_ENDPOINT": hub}
