@@ -1,112 +1,131 @@
-"""The lane's AXI4 manager: one run of beats at a time, read or written."""
+"""The lane's AXI4 manager."""
 
-from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import data, fifo, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ._axi import DECERR, INCR, axi_signature
-from ._isa import Fault
+from ._axi import ADDRESS_CHANNEL, DECERR, INCR, SLVERR, axi_signature
+from ._hdl import record
+from ._isa import Element, Fault, Opcode
+from ._pipeline import UNANSWERED_WRITES
+from ._runs import FAULT_BITS, Bus, Run, read_layout, write_layout
 
 # Bursts end at multiples of this, so none crosses 4 KB or has over 256 beats on any bus.
 WINDOW_BYTES = 2048
-COUNT_BITS = 24
 _MODIFIABLE_BUFFERABLE = 0b0011
+_ADDRESS_BITS, _LENGTH_BITS = (ADDRESS_CHANNEL[name].shape for name in ("addr", "len"))
+
+
+class _Burst(data.Struct):
+    write: 1
+    address: _ADDRESS_BITS
+    later_beats: _LENGTH_BITS
+
+
+def ends_window(address: Value, bus: Bus) -> Value:
+    """Whether `address` is in the last beat of its window."""
+    return _window_beat(address, bus).all()
+
+
+def _window_beat(address: Value, bus: Bus) -> Value:
+    return address[bus.byte_bits : exact_log2(WINDOW_BYTES)]
 
 
 class Bursts(wiring.Component):
-    """On `start`, reads `beats` from `address` into `read`, or writes them from `written`.
+    """Gives `axi` the bursts of its `runs`, and passes on the beats `read` and `written`.
 
-    `busy` is high from the next clock until the last beat or response. Addresses run ahead of the
-    data, so memory's latency is paid once. After an error the run still finishes, as AXI demands,
-    and `fault` holds the error until the next `start`.
+    A run's first address comes `ADDRESS_CLOCKS` after it is taken. It then counts through the run
+    at a beat a clock and starts a burst at each window, so where the windows fall costs no time.
+    `writing` is high until every write has its response, and `fault` shows a bad one.
     """
 
     def __init__(self, *, bus_bits: int) -> None:
-        self._beat_bytes = bus_bits // 8
+        self._bus = Bus(bus_bits)
         super().__init__(
             {
                 "axi": Out(axi_signature(bus_bits)),
-                "start": In(1),
-                "write": In(1),
-                "address": In(32),
-                "beats": In(COUNT_BITS),
-                "busy": Out(1),
-                "fault": Out(4),
-                "read": Out(stream.Signature(bus_bits)),
-                "written": In(stream.Signature(bus_bits)),
+                "runs": In(stream.Signature(Run)),
+                "read": Out(stream.Signature(read_layout(bus_bits))),
+                "written": In(stream.Signature(write_layout(bus_bits))),
+                "writing": Out(1),
+                "fault": Out(FAULT_BITS),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        axi = self.axi
-        size = exact_log2(self._beat_bytes)
-        window_bits = exact_log2(WINDOW_BYTES) - size
-        writing = Signal()
+        axi, bus = self.axi, self._bus
+        # Two places keep the bus's handshakes off the walker's.
+        m.submodules.queue = queue = fifo.SyncFIFO(width=_Burst.as_shape().size, depth=2)
+        unanswered = Signal(range(UNANSWERED_WRITES + 1))
 
-        # Addresses, counted in beats. The first burst runs to the end of its window.
-        address = Signal(32 - size)
-        unrequested = Signal(COUNT_BITS)
-        requesting = Signal()
-        room = ~address[:window_bits]  # Like AXI's lengths, this and `unrequested` are one short.
-        is_final = unrequested <= room
-        for channel, enabled in (("ar", ~writing), ("aw", writing)):
+        # Count.
+        run = Signal(Run, reset_less=True)
+        active = Signal()
+        starts_burst = Signal()
+        has_room = queue.w_rdy & (unanswered < UNANSWERED_WRITES)
+        m.d.comb += self.runs.ready.eq(~active | (has_room & (run.later_beats == 0)))
+        with m.If(self.runs.ready):
+            m.d.sync += [active.eq(self.runs.valid), run.eq(self.runs.payload), starts_burst.eq(1)]
+        with m.Elif(has_room):
+            m.d.sync += [
+                run.address.eq(bus.next_beat(run.address)),
+                run.later_beats.eq(run.later_beats - 1),
+                starts_burst.eq(ends_window(run.address, bus)),
+            ]
+        in_window = ~_window_beat(run.address, bus)  # The beats after this one.
+        burst = record(
+            m,
+            _Burst,
+            "burst",
+            write=run.kind.opcode == Opcode.DRAIN,
+            address=run.address & -bus.bytes,
+            later_beats=Mux(run.later_beats < in_window, run.later_beats, in_window),
+        )
+        m.d.comb += [
+            queue.w_en.eq(active & has_room & starts_burst & (run.kind.element != Element.ZERO)),
+            queue.w_data.eq(burst),
+        ]
+
+        # Addresses.
+        oldest = _Burst(queue.r_data)
+        for channel, is_chosen in (("ar", ~oldest.write), ("aw", oldest.write)):
             fields = {
-                "addr": address << size,
-                "len": Mux(is_final, unrequested, room),
-                "size": size,
+                "addr": oldest.address,
+                "len": oldest.later_beats,
+                "size": bus.byte_bits,
                 "burst": INCR,
                 "cache": _MODIFIABLE_BUFFERABLE,
-                "valid": requesting & enabled,
+                "valid": queue.r_rdy & is_chosen,
             }
             m.d.comb += [getattr(axi, channel + name).eq(value) for name, value in fields.items()]
-        write_requested = axi.awvalid & axi.awready
-        with m.If((axi.arvalid & axi.arready) | write_requested):
-            m.d.sync += [
-                address.eq((address[window_bits:] + 1) << window_bits),
-                unrequested.eq(unrequested - room - 1),
-                requesting.eq(~is_final),
-            ]
+        m.d.comb += queue.r_en.eq(Mux(oldest.write, axi.awready, axi.arready))
 
         # Data.
-        unmoved = Signal(COUNT_BITS)
-        position = Signal(window_bits)
         m.d.comb += [
-            self.read.payload.eq(axi.rdata),
+            self.read.payload.data.eq(axi.rdata),
+            self.read.payload.fault.eq(_fault(axi.rresp, Fault.READ_SLVERR, Fault.READ_DECERR)),
             self.read.valid.eq(axi.rvalid),
             axi.rready.eq(self.read.ready),
-            axi.wdata.eq(self.written.payload),
-            axi.wstrb.eq(-1),
-            axi.wlast.eq(position.all() | (unmoved == 1)),
+            axi.wdata.eq(self.written.payload.data),
+            axi.wstrb.eq(self.written.payload.strobes),
+            axi.wlast.eq(self.written.payload.last),
             axi.wvalid.eq(self.written.valid),
             self.written.ready.eq(axi.wready),
         ]
-        beat_read = axi.rvalid & axi.rready
-        with m.If(beat_read | (axi.wvalid & axi.wready)):
-            m.d.sync += [unmoved.eq(unmoved - 1), position.eq(position + 1)]
 
         # Responses.
-        unanswered = Signal(COUNT_BITS + 1 - window_bits)
-        m.d.comb += [axi.bready.eq(1), self.busy.eq(Cat(requesting, unmoved, unanswered) != 0)]
-        m.d.sync += unanswered.eq(unanswered + write_requested - axi.bvalid)
-        with m.If(beat_read & axi.rresp[1]):
-            m.d.sync += self.fault.eq(
-                Mux(axi.rresp == DECERR, Fault.READ_DECERR, Fault.READ_SLVERR)
-            )
-        with m.If(axi.bvalid & axi.bresp[1]):
-            m.d.sync += self.fault.eq(
-                Mux(axi.bresp == DECERR, Fault.WRITE_DECERR, Fault.WRITE_SLVERR)
-            )
-
-        with m.If(self.start):
-            m.d.sync += [
-                writing.eq(self.write),
-                address.eq(self.address[size:]),
-                position.eq(self.address[size:]),
-                unrequested.eq(self.beats - 1),
-                unmoved.eq(self.beats),
-                requesting.eq(1),
-                self.fault.eq(Fault.NONE),
-            ]
+        with m.If((queue.w_en & burst.write) != axi.bvalid):
+            m.d.sync += unanswered.eq(Mux(axi.bvalid, unanswered - 1, unanswered + 1))
+        m.d.comb += [
+            axi.bready.eq(1),
+            self.writing.eq((active & burst.write) | (unanswered != 0)),
+        ]
+        with m.If(axi.bvalid):
+            m.d.comb += self.fault.eq(_fault(axi.bresp, Fault.WRITE_SLVERR, Fault.WRITE_DECERR))
         return m
+
+
+def _fault(response: Value, on_slverr: Fault, on_decerr: Fault) -> Value:
+    return Mux(response == DECERR, on_decerr, Mux(response == SLVERR, on_slverr, Fault.NONE))

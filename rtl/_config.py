@@ -6,12 +6,14 @@ from numbers import Integral
 from typing import Any
 
 FEATURES = ("bits", "compare", "convert")  # Their order is that of the CONFIG register's bits.
+MOST_UNITS = 64
+WIDEST_BUS_BITS = 256
 
 _CHOICES: dict[str, Sequence[int]] = {
     "lanes": range(1, 9),
-    "units": range(4, 65),
+    "units": range(4, MOST_UNITS + 1),
     "lmm_kb": (8, 16, 32, 64, 128, 256),
-    "bus_bits": (64, 128, 256),
+    "bus_bits": (64, 128, WIDEST_BUS_BITS),
 }
 
 

@@ -1,30 +1,64 @@
-"""The DMA: moves a command's words between memory and the line."""
+"""The DMA: moves the runs of transfers between memory and the lane.
 
-from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import fifo, stream, wiring
+walker -+-> bursts <---> memory
+        +-> loader ----> the line, the program, the base registers and the sequencer's commands
+        +-> drainer <--> the line
+"""
+
+from typing import Any
+
+from amaranth import Module, Mux, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
 from ._axi import axi_signature
-from ._bursts import COUNT_BITS, Bursts
-from ._hdl import delayed, staged
-from ._isa import ADDRESS_BITS, Fault, Opcode, Transfer
-from ._line import UNIT_BITS, Action, Beat
+from ._bursts import Bursts
+from ._drainer import Drainer
+from ._hdl import any_open, delayed
+from ._isa import Fault, Opcode, Transfer
+from ._line import Beat
+from ._loader import Loader
+from ._pipeline import LOAD_CLOCKS, READ_RUNS, WALKER_CLOCKS, WRITE_RUNS
+from ._runs import FAULT_BITS, FETCH, Kind, fill_signature, read_layout
+from ._walker import Walker
 
-_ACTIONS = {
-    Opcode.CONF: Action.PROGRAM,
-    Opcode.REGV: Action.REGISTER,
-    Opcode.LOAD: Action.WRITE,
-    Opcode.DRAIN: Action.READ,
-}
+_OUTSIDE_QUEUE = WALKER_CLOCKS + 2 + LOAD_CLOCKS  # The runs in pipelines and in a slicer.
+
+
+class Pending(data.Struct):
+    """What the runs that have begun, and are not complete, do."""
+
+    fetches: 1
+    reads: 1  # For CONF, RANGE or LOAD.
+    writes: 1
+    program: 1
+    bases: 1
+    banks: data.ArrayLayout(1, 2)  # A DRAIN has done with its bank before its writes end.
+
+
+def dma_signature(bus_bits: int) -> wiring.Signature:
+    """As the sequencer sees the DMA."""
+    return wiring.Signature(
+        {
+            "start": Out(1),  # Never a read while writes are pending, or the reverse, but a fetch.
+            "transfer": Out(Transfer),  # A valid one, or a FETCH. It holds while `walking`.
+            "walking": In(1),  # From the clock after `start` until the last run has begun.
+            "stop": Out(1),  # Ends the walk. The runs that have begun complete, as AXI demands.
+            "overran": In(1),  # The last walk ended at a run that was past the lane.
+            "pending": In(Pending),
+            "fault": In(FAULT_BITS),  # The first bad response since `clear`, but for fetches.
+            "clear": Out(1),
+            "commands": In(stream.Signature(read_layout(bus_bits), always_ready=True)),
+        }
+    )
 
 
 class Dma(wiring.Component):
-    """Runs one valid `transfer` from `start`. Any other opcode reads into `fetched` instead.
+    """Runs the transfers that `control` starts, in order, on `axi` and at a beat a clock.
 
-    `busy` is high from the next clock to the end, and `transfer` must hold until then. LOAD and
-    DRAIN move a beat a clock; CONF and REGV a word. The line cannot stall, so DRAIN asks only for
-    beats that its FIFO has room for. `fault` holds until the next `start`.
+    A transfer can start while the runs of earlier ones await their data. `head_beat` and
+    `head_data` enter the line, `tail_beat` and `tail_data` leave it, and CONF writes `program`.
+    `reading` shows the kind of read that is under way.
     """
 
     def __init__(self, *, units: int, bus_bits: int) -> None:
@@ -32,104 +66,84 @@ class Dma(wiring.Component):
         self._bus_bits = bus_bits
         super().__init__(
             {
+                "control": In(dma_signature(bus_bits)),
                 "axi": Out(axi_signature(bus_bits)),
-                "start": In(1),
-                "transfer": In(Transfer),
-                "busy": Out(1),
-                "fault": Out(4),
-                "fetched": Out(stream.Signature(bus_bits, always_ready=True)),
+                "program": Out(fill_signature(bus_bits)),
                 "head_beat": Out(Beat),
                 "head_data": Out(bus_bits),
                 "tail_beat": In(Beat),
                 "tail_data": In(bus_bits),
+                "reading": Out(stream.Signature(Kind, always_ready=True)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        transfer, beat_words = self.transfer, self._bus_bits // 64
-        beats = transfer.words[exact_log2(beat_words) :]
-        depth = self._units + 8  # The round trip from a request to the bus.
-        m.submodules.bursts = bursts = Bursts(bus_bits=self._bus_bits)
-        m.submodules.drained = drained = fifo.SyncFIFOBuffered(width=self._bus_bits, depth=depth)
+        control, units, bus_bits = self.control, self._units, self._bus_bits
+        m.submodules.walker = walker = Walker(units=units, bus_bits=bus_bits)
+        m.submodules.bursts = bursts = Bursts(bus_bits=bus_bits)
+        m.submodules.loader = loader = Loader(bus_bits=bus_bits)
+        m.submodules.drainer = drainer = Drainer(units=units, bus_bits=bus_bits)
+
+        # Walk. Each run goes to the bursts and to its direction's slicer in the same clock.
+        runs = walker.runs
+        drains, taken = runs.payload.kind.opcode == Opcode.DRAIN, runs.valid & runs.ready
+        m.d.comb += [
+            walker.start.eq(control.start),
+            walker.stop.eq(control.stop),
+            walker.transfer.eq(control.transfer),
+            control.walking.eq(walker.busy),
+            control.overran.eq(walker.overran),
+            runs.ready.eq(bursts.runs.ready & Mux(drains, drainer.runs.ready, loader.runs.ready)),
+            *(block.runs.payload.eq(runs.payload) for block in (bursts, loader, drainer)),
+            bursts.runs.valid.eq(taken),
+            loader.runs.valid.eq(taken & ~drains),
+            drainer.runs.valid.eq(taken & drains),
+        ]
+
+        # Memory, and the memories of the head.
         wiring.connect(m, wiring.flipped(self.axi), bursts.axi)
-        wiring.connect(m, drained.r_stream, bursts.written)
-        m.d.comb += [
-            bursts.start.eq(self.start),
-            bursts.write.eq(transfer.opcode == Opcode.DRAIN),
-            bursts.address.eq(transfer.address),
-            bursts.beats.eq(beats),
-            self.busy.eq(bursts.busy),
-        ]
+        wiring.connect(m, bursts.read, loader.read)
+        wiring.connect(m, drainer.written, bursts.written)
+        wiring.connect(m, loader.bases, walker.fill)
+        wiring.connect(m, loader.program, wiring.flipped(self.program))
+        wiring.connect(m, loader.commands, wiring.flipped(control.commands))
+        wiring.connect(m, loader.working, wiring.flipped(self.reading))
 
-        # Decide whether a beat enters the line in this clock.
-        action = Signal(3)
-        by_word = action.matches(Action.PROGRAM, Action.REGISTER)
-        word = Signal(range(beat_words))
-        unasked = Signal(COUNT_BITS)
-        in_flight = Signal(range(depth + 1))
-        asking = (unasked != 0) & (in_flight != depth)
-        advancing = asking | (bursts.read.valid & (action != Action.NONE))
-        m.d.comb += [
-            bursts.read.ready.eq(~by_word | (word == beat_words - 1)),
-            self.fetched.valid.eq(bursts.read.valid & (action == Action.NONE)),
-            self.fetched.payload.eq(bursts.read.payload),
-        ]
-        m.d.sync += [
-            unasked.eq(unasked - asking),
-            in_flight.eq(in_flight + asking - (drained.r_rdy & drained.r_en)),
-        ]
-
-        # Walk each chunk's addresses, then move on to the next units.
-        address = Signal(ADDRESS_BITS)
-        left = Signal.like(transfer.chunk)
-        first_unit, last_unit = Signal(UNIT_BITS + 2), Signal(UNIT_BITS + 2)
-        stride = Mux(by_word, 1, beat_words)
-        past_the_tail = last_unit >= self._units
-        overran = Signal()
-        with m.If(advancing):
-            m.d.sync += [address.eq(address + stride), left.eq(left - stride)]
-            m.d.sync += word.eq(word + by_word)
-            with m.If(past_the_tail):
-                m.d.sync += overran.eq(1)
-            with m.Elif(left == stride):
-                m.d.sync += [
-                    address.eq(transfer.offset),
-                    left.eq(transfer.chunk),
-                    first_unit.eq(first_unit + transfer.span),
-                    last_unit.eq(last_unit + transfer.span),
-                ]
-        m.d.comb += self.fault.eq(Mux(overran, Fault.BAD_FIELD, bursts.fault))
-
-        # The head of the line. Past the tail a beat names no unit, but DRAIN still counts it.
-        units = Mux(past_the_tail, 1, Cat(first_unit[:UNIT_BITS], last_unit[:UNIT_BITS]))
-        beat = Cat(Mux(advancing, action, Action.NONE), transfer.bank, address, units)
-        with m.If(bursts.read.valid):
-            payload = bursts.read.payload
-            data = staged(m, Cat(payload.word_select(word, 64), payload[64:]), "data")
+        # The line.
+        beat = Beat(Mux(drainer.beat.read, drainer.beat.as_value(), loader.beat.as_value()))
         m.d.comb += [
             self.head_beat.eq(delayed(m, beat, "beat")),
-            self.head_data.eq(staged(m, data, "late_data")),
+            self.head_data.eq(loader.data),
+            drainer.tail_beat.eq(self.tail_beat),
+            drainer.tail_data.eq(self.tail_data),
         ]
 
-        # The tail.
+        # What is pending.
+        def pending(name: str, opcode: int, bank: int | None = None) -> Value:
+            def shows(kinds: Any) -> Value:
+                in_bank = 1 if bank is None else kinds.payload.bank == bank
+                return kinds.valid & (kinds.payload.opcode == opcode) & in_bank
+
+            block, queued = (drainer, WRITE_RUNS) if opcode == Opcode.DRAIN else (loader, READ_RUNS)
+            most = queued + _OUTSIDE_QUEUE
+            return any_open(m, shows(walker.begun), shows(block.ended), most, f"pending_{name}")
+
+        loads = [pending(f"loads{bank}", Opcode.LOAD, bank) for bank in range(2)]
+        drains = [pending(f"drains{bank}", Opcode.DRAIN, bank) for bank in range(2)]
+        flags = control.pending
         m.d.comb += [
-            drained.w_en.eq(delayed(m, self.tail_beat.action == Action.READ, "arriving")),
-            drained.w_data.eq(self.tail_data),
+            flags.fetches.eq(pending("fetches", FETCH)),
+            flags.program.eq(pending("steps", Opcode.CONF)),
+            flags.bases.eq(pending("bases", Opcode.RANGE)),
+            *(flags.banks[bank].eq(loads[bank] | drains[bank]) for bank in range(2)),
+            flags.reads.eq(flags.program | flags.bases | loads[0] | loads[1]),
+            flags.writes.eq(drains[0] | drains[1] | bursts.writing),
         ]
 
-        with m.If(self.start):
-            m.d.sync += [
-                action.eq(Action.NONE),
-                address.eq(transfer.offset),
-                left.eq(transfer.chunk),
-                first_unit.eq(transfer.first_unit),
-                last_unit.eq(transfer.first_unit + transfer.span - 1),
-                overran.eq(0),
-            ]
-            for opcode, case in _ACTIONS.items():
-                with m.If(transfer.opcode == opcode):
-                    m.d.sync += action.eq(case)
-            with m.If(bursts.write):
-                m.d.sync += unasked.eq(beats)
+        # Faults. Only one direction is under way, so only one of the two can show any.
+        with m.If(control.clear):
+            m.d.sync += control.fault.eq(Fault.NONE)
+        with m.Elif(control.fault == Fault.NONE):
+            m.d.sync += control.fault.eq(loader.fault | bursts.fault)
         return m

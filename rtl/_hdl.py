@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal, Value
 
 
 def wire(m: Module, value: Any, name: str) -> Any:
@@ -24,3 +24,18 @@ def delayed(m: Module, value: Any, name: str) -> Any:
     signal = Signal.like(value, name=name, reset_less=False)
     m.d.sync += signal.eq(value)
     return signal
+
+
+def record(m: Module, layout: Any, name: str, /, **fields: Any) -> Any:
+    """A struct that is wired from its `fields`. The others are zero."""
+    signal = Signal(layout, name=name)
+    m.d.comb += [signal[field].eq(value) for field, value in fields.items()]
+    return signal
+
+
+def any_open(m: Module, opens: Any, closes: Any, most: int, name: str) -> Value:
+    """Whether, before this clock, more have opened than closed. At `most` so many are open."""
+    count = Signal(range(most + 1), name=name)
+    with m.If(opens != closes):
+        m.d.sync += count.eq(Mux(opens, count + 1, count - 1))
+    return count != 0

@@ -1,23 +1,32 @@
 """The ISA: what a column does in one step, and the commands that a lane takes.
 
-The RTL, the driver and the model all read their encodings from here.
+The RTL, the driver and the model all read their encodings from here. A *cell* is one 32-bit half of
+a unit: cell 2u is unit u's low half, and cell 2u + 1 its high half.
 """
 
 from amaranth.lib import data, enum
+from amaranth.utils import ceil_log2
 
-VERSION = 1
+VERSION = 2
 
 COLUMNS = 4  # They take turns on the PE, so one step of the lane is four clocks.
 REGISTERS = 8  # In each column.
-STEPS = 128  # In each column's program.
-POINTERS = 4
-LOOPS = 3
-ADDRESS_BITS = 14  # Of a 64-bit word in the largest bank. Addresses wrap at the bank's size.
+STEPS = 256  # In the lane's program.
+LOOPS = 4
+DIMENSIONS = 3  # Of a transfer, besides its runs.
+BASES = 256  # The lane's 32-bit base registers.
+ADDRESS_BITS = 15  # Of a shared element in the largest bank. Addresses wrap at the bank's size.
+TRIP_BITS = 16
+
+REGISTER_BITS = ceil_log2(REGISTERS)
+SOURCE_BITS = REGISTER_BITS + 1
+STEP_NUMBER_BITS = ceil_log2(STEPS + 1)
+BASE_BITS = ceil_log2(BASES)
 
 # Steps from an op to the first that sees its result. Earlier ones see the register's old value.
 ADDEND_LATENCY = 1  # As operand c.
 OPERAND_LATENCY = 2  # As operand a or b, or from the line.
-INDEX_LATENCY = 3  # As the index of a look-up.
+INDEX_LATENCY = 3  # As the index of a look-up or a scatter.
 STORE_DELAY = 2  # A store takes port B this many steps after its op, displacing any read.
 
 NAN = 0x7FC00000
@@ -64,24 +73,15 @@ def ops_with(features: tuple[str, ...]) -> frozenset[Op]:
     return frozenset(Op).difference(*absent)
 
 
-class Source(enum.IntEnum, shape=4):
+class Source(enum.IntEnum, shape=SOURCE_BITS):
     """Where an operand comes from. `REGISTER + n` is the column's register n."""
 
     ZERO = 0
     IMMEDIATE = 1  # In both halves.
-    PORT_A = 2  # The word that this step reads, or zero.
-    PORT_B = 3  # The word that this column read last, in this step or an earlier one.
-    LINE = 4  # What this column of the previous unit sent last. Zero in the first unit.
-    REGISTER = 8
-
-
-class Swizzle(enum.IntEnum, shape=2):
-    """Which half of the source each half of the PE takes."""
-
-    OWN = 0
-    LOW = 1
-    HIGH = 2
-    SWAP = 3
+    PORT_A = 2  # What this step reads, or zero.
+    PORT_B = 3  # What this column read last, in this step or an earlier one.
+    LINE = 4  # What this column and half of the previous unit sent last. Zero in the first unit.
+    REGISTER = 1 << REGISTER_BITS
 
 
 class Format(enum.IntEnum, shape=2):
@@ -94,107 +94,138 @@ class Format(enum.IntEnum, shape=2):
 
 
 class Access(enum.IntEnum, shape=3):
-    """What an LMM port does, at its pointer plus its offset. Only port B stores."""
+    """What an LMM port does at its address. Only port B stores."""
 
     IDLE = 0
     READ = 1
     LOOKUP = 2  # Also adds the index register: its low half on port A, its high half on port B.
     STORE = 3
     STORE_LAST = 4  # Only in the inner loop's last trip, and after it.
+    SCATTER_LOW = 5  # Stores the low half alone, adding the index register's low half.
+    SCATTER_HIGH = 6  # Likewise the high half.
 
 
 class Operand(data.Struct):
-    source: 4
-    swizzle: 2
+    source: SOURCE_BITS
     conversion: 2  # A `Format`.
 
 
 class Port(data.Struct):
+    """Its address is `offset + column * column_stride + sum(trip[n] * strides[n])`.
+
+    Each half has its *own* element at an address: the two make a 64-bit word. A `shared` read
+    instead numbers all of the bank's elements, twice as many, and gives both halves the same one.
+    With P words to a beat, shared element s is half `(s // P + s // (2 * P)) % 2` of word
+    `s // (2 * P) * P + s % P`. Stores ignore `shared`.
+    """
+
     access: 3
-    pointer: 2
+    shared: 1
     offset: ADDRESS_BITS
+    column_stride: ADDRESS_BITS
+    strides: data.ArrayLayout(ADDRESS_BITS, LOOPS)
 
 
 class Step(data.Struct):
-    """One step of one column. CONF takes it as two words, at `2 * (4 * step + column)`."""
+    """What every column of every unit does in its turn. Only the addresses differ by column."""
 
+    immediate: 32
     op: 5
     a: Operand
     b: Operand
-    c: 4  # A `Source`.
+    c: SOURCE_BITS
     clear: 1  # c is zero in the inner loop's first trip, and before it.
     write: 1  # The result goes to register `target`.
-    target: 3
+    target: REGISTER_BITS
     send: 1  # The result goes down the line.
-    index: 3  # The register that look-ups add.
+    index: REGISTER_BITS  # The register that look-ups and scatters add.
     port_a: Port
     port_b: Port
-    immediate: 32
 
 
-class Opcode(enum.IntEnum, shape=4):
-    CONF = 1  # Memory to the units' programs.
-    REGV = 2  # Memory to the units' registers, at `8 * column + register`.
-    RANGE = 3  # Sets the pointers for later EXECs.
+class Opcode(enum.IntEnum, shape=3):
+    CONF = 1  # Memory to the program.
+    SYNC = 2  # Waits until this lane is quiet, and every lane has come to a SYNC.
+    RANGE = 3  # Memory to the base registers.
     LOAD = 4  # Memory to a bank of the units' LMMs.
-    EXEC = 5  # Runs the programs over one bank.
+    EXEC = 5  # Runs part of the program over one bank.
     DRAIN = 6  # A bank of the units' LMMs to memory.
 
 
-class Transfer(data.Struct):
-    """CONF, REGV, LOAD and DRAIN move `words` at `address`, a `chunk` at a time.
+class Element(enum.IntEnum, shape=3):
+    """What memory holds of each 32-bit element. LOAD widens it, and DRAIN takes its low bits."""
 
-    The first chunk belongs at `offset` in `span` units from `first_unit`, the next in the `span`
-    units after those, and so on. `address` and `words` are whole beats; for LOAD and DRAIN, so are
-    `offset` and `chunk`. DRAIN's `span` is 1.
+    WORD = 0  # A run may end inside one, and LOAD then gives it zeros for the rest.
+    HALF = 1  # With zeros above.
+    BYTE = 2  # With zeros above.
+    SIGNED_BYTE = 3
+    ZERO = 4  # LOAD only: as WORD, but all are zero and memory is not read.
+
+
+class Basing(enum.IntEnum, shape=2):
+    """What is added to the memory address of a transfer's runs."""
+
+    NONE = 0
+    FIXED = 1  # The register `base`.
+    BY_RUN = 2  # To run n, the register `(base + n) % BASES`: a gather or a scatter.
+
+
+class Dimension(data.Struct):
+    """`count` repeats, `stride` bytes apart in memory, and `step` elements or cells apart here."""
+
+    count: 10
+    stride: 28  # Two's complement.
+    step: 14
+    across: 1  # `step` counts cells.
+
+
+class Transfer(data.Struct):
+    """LOAD and DRAIN move runs of `size` bytes at any byte `address`, to or from element `offset`.
+
+    The first of the `dimensions` is the innermost. A run's elements are `cell`'s own or, if
+    `shared`, shared ones in `span` units from `cell // 2`. Unless a LOAD is `shared`, `span` is 1.
+
+    CONF and RANGE take one run: they use only `address`, `size` and `offset`, which counts steps or
+    registers. `address` is a multiple of 32. So is `size`, and RANGE's `offset` is one of 8.
     """
 
-    opcode: 4
+    opcode: 3
     bank: 1
-    _reserved: 11
-    first_unit: 8
-    span: 8
+    shared: 1
+    element: 3
+    basing: 2
+    base: BASE_BITS
+    cell: 7
+    span: 7
     address: 32
-    words: 32
-    offset: 16
-    chunk: 16
-
-
-class Pointer(data.Struct):
-    """A word address. It gains `increments[n]` when loop n advances and those inside it restart."""
-
-    base: ADDRESS_BITS
-    increments: data.ArrayLayout(ADDRESS_BITS, LOOPS)
-
-
-class Range(data.Struct):
-    opcode: 4
-    _reserved: 28
-    pointers: data.ArrayLayout(Pointer, POINTERS)
+    offset: ADDRESS_BITS
+    size: 17
+    dimensions: data.ArrayLayout(Dimension, DIMENSIONS)
 
 
 class Exec(data.Struct):
-    """For each trip of the two outer loops: the prologue, `trips[0]` bodies, and the epilogue.
+    """The setup once; then for each trip of the outer loops, the prologue, bodies and epilogue.
 
-    `prologue`, `body` and `epilogue` are each part's first step. The first `units` units run.
+    `setup`, `prologue`, `body` and `epilogue` are each part's first step, and there are `trips[0]`
+    bodies. `trip[0]` is 0 before the body, and keeps its last value after it. The first `units`
+    units run.
     """
 
-    opcode: 4
+    opcode: 3
     bank: 1
-    _reserved: 11
-    units: 16
-    prologue: 8
-    body: 8
-    epilogue: 8
-    end: 8
-    trips: data.ArrayLayout(16, LOOPS)
+    units: 7
+    _reserved: 21
+    trips: data.ArrayLayout(TRIP_BITS, LOOPS)
+    setup: STEP_NUMBER_BITS
+    prologue: STEP_NUMBER_BITS
+    body: STEP_NUMBER_BITS
+    epilogue: STEP_NUMBER_BITS
+    end: STEP_NUMBER_BITS
 
 
 COMMAND_BYTES = 32
+STEP_BYTES = 32
 COMMANDS_PER_FETCH = 8
-STEP_WORDS = 2
-PROGRAM_WORDS = STEPS * COLUMNS * STEP_WORDS
-REGISTER_WORDS = COLUMNS * REGISTERS
 
 
 class Fault(enum.IntEnum, shape=4):

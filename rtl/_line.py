@@ -4,61 +4,87 @@ All of it leaves the head in the sequencer's order and keeps that order, so the 
 interlock as if there were one unit, and no EXEC waits for the line to fill.
 """
 
-from amaranth.lib import data, enum, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
+from amaranth.utils import ceil_log2
 
-from ._isa import ADDRESS_BITS, POINTERS
+from . import _isa
+from ._config import MOST_UNITS, WIDEST_BUS_BITS
 
-UNIT_BITS = 6
+ELEMENT_BITS = 32
+WORD_BITS = 2 * ELEMENT_BITS
+UNIT_BITS = ceil_log2(MOST_UNITS)
+COLUMN_BITS = ceil_log2(_isa.COLUMNS)
+ROW_BITS = _isa.ADDRESS_BITS - 1
+MOST_BEAT_WORDS = WIDEST_BUS_BITS // WORD_BITS
+
+Halves = data.ArrayLayout(ELEMENT_BITS, 2)
 
 
 class Slot(data.Struct):
     """The turn of one column, in units up to `last_unit`."""
 
     valid: 1
-    column: 2
-    step: 7
-    first: 1  # The inner loop has not got past its first trip.
-    last: 1  # The inner loop has reached its last trip.
+    column: COLUMN_BITS
     bank: 1
     last_unit: UNIT_BITS
 
 
-Pointers = data.ArrayLayout(ADDRESS_BITS, POINTERS)
+class DecodedPort(data.Struct):
+    address: _isa.ADDRESS_BITS  # All of it but the index.
+    shared: 1
+    read: 1
+    indexed: 1
 
 
-class Action(enum.IntEnum, shape=3):
-    NONE = 0
-    PROGRAM = 1
-    REGISTER = 2
-    WRITE = 3
-    READ = 4
+class DecodedStep(data.Struct):
+    """A `Step` for one slot, with all that depends on the loops and the column worked out."""
+
+    immediate: ELEMENT_BITS
+    op: _isa.Op.as_shape().width
+    a: _isa.Operand
+    b: _isa.Operand
+    c: _isa.SOURCE_BITS
+    write: 1
+    target: _isa.REGISTER_BITS
+    send: 1
+    stores: 2  # A bit for each half.
+    index: _isa.REGISTER_BITS
+    port_a: DecodedPort
+    port_b: DecodedPort
+
+
+class BeatPart(data.Struct):
+    """What a beat names in one sub-bank."""
+
+    row: ROW_BITS
+    mask: MOST_BEAT_WORDS  # The elements that a write changes.
 
 
 class Beat(data.Struct):
     """The DMA's request to the units from `first_unit` to `last_unit`."""
 
-    action: 3
+    read: 1
+    write: 1
     bank: 1
-    address: ADDRESS_BITS
     first_unit: UNIT_BITS
     last_unit: UNIT_BITS
+    parts: data.ArrayLayout(BeatPart, 2)
 
 
 class Sent(data.Struct):
     valid: 1
-    column: 2
+    column: COLUMN_BITS
 
 
 def line_signature(bus_bits: int) -> wiring.Signature:
     return wiring.Signature(
         {
             "slot": Out(Slot),
-            "pointers": Out(Pointers),
+            "step": Out(DecodedStep),  # What the slot does.
             "beat": Out(Beat),
             "data": Out(bus_bits),  # A clock behind its beat, which gives an LMM time to read.
             "sent": Out(Sent),
-            "sent_word": Out(64),
-            "ops": Out(UNIT_BITS + 1),  # How many of the units so far issued an op in one slot.
+            "sent_word": Out(WORD_BITS),
         }
     )

@@ -1,92 +1,97 @@
 """The loop nest that paces an EXEC."""
 
-from amaranth import Cat, Module, Signal
+from amaranth import Array, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from . import _isa, _pe
-from ._hdl import delayed, staged
-from ._line import Pointers, Slot
+from . import _isa
+from ._hdl import staged
+from ._line import Slot
+from ._pipeline import PE_CLOCKS
 
-FLUSH_CLOCKS = _pe.LATENCY + 2  # After the last slot, until the first unit has stored its result.
+
+class Turn(data.Struct):
+    """One clock of a step, and where the loops stand."""
+
+    slot: Slot
+    step: _isa.STEP_NUMBER_BITS
+    first: 1  # The inner loop has not got past its first trip.
+    last: 1  # The inner loop has reached its last trip.
+    trip: _isa.TRIP_BITS  # Of the loop that has the column's number.
 
 
 class Loops(wiring.Component):
-    """From `start`, gives the line one slot a clock until the `command`'s loops end.
+    """From the clock after `start`, gives one `turn` a clock until the `command`'s loops end.
 
-    It copies `command` and `ranges` at `start`. `busy` is high from the next clock until the last
-    result is stored. `stop` ends the loops early.
+    It copies `command` at `start`, and `stop` ends the loops after the current step. `busy` lasts
+    `PE_CLOCKS` longer than the turns. Whatever starts next needs as long as a step does to reach
+    the line, so it finds every result stored. `in_setup` marks the turns of the setup steps.
     """
 
     start: In(1)
     stop: In(1)
     command: In(_isa.Exec)
-    ranges: In(data.ArrayLayout(_isa.Pointer, _isa.POINTERS))
     busy: Out(1)
-    bank: Out(1)
-    slot: Out(Slot)
-    pointers: Out(Pointers)
+    in_setup: Out(1)
+    turn: Out(Turn)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        with m.If(self.start):
+        slot, step = self.turn.slot, self.turn.step
+        trips = [Signal(_isa.TRIP_BITS, name=f"trip{loop}") for loop in range(_isa.LOOPS)]
+        flushing = Signal(range(PE_CLOCKS + 1))
+
+        # Wait, ready for the command at hand.
+        with m.If(~self.busy):
             command = staged(m, self.command, "running")
-            increments = [
-                staged(m, pointer.increments, f"increments{n}")
-                for n, pointer in enumerate(self.ranges)
+            m.d.sync += [
+                slot.valid.eq(self.start),
+                slot.bank.eq(self.command.bank),
+                slot.last_unit.eq(self.command.units - 1),
+                step.eq(self.command.setup),
+                *(trip.eq(0) for trip in trips),
+                self.busy.eq(self.start),
             ]
-        issuing, first = Signal(), Signal()
-        column, step = Signal(2), Signal(8)
-        left = [Signal(16, name=f"left{level}") for level in range(_isa.LOOPS)]
-        pointers = Signal(Pointers)
-        flushing = Signal(range(FLUSH_CLOCKS + 1))
 
         # A step lasts four clocks, so these are ready long before its last column needs them.
         body_ends = staged(m, step + 1 == command.epilogue, "body_ends")
-        row_ends = staged(m, step + 1 == command.end, "row_ends")
-        repeats = [staged(m, trips != 1, f"repeats{level}") for level, trips in enumerate(left)]
+        epilogue_ends = staged(m, step + 1 == command.end, "epilogue_ends")
+        repeats = [
+            staged(m, trip + 1 != command.trips[loop], f"repeats{loop}")
+            for loop, trip in enumerate(trips)
+        ]
 
-        def advance(level: int) -> None:
+        def repeat(loop: int) -> None:
             m.d.sync += [
-                step.eq(command.prologue if level else command.body),
-                first.eq(level > 0),
-                left[level].eq(left[level] - 1),
-                *(left[inner].eq(command.trips[inner]) for inner in range(level)),
-                *(p.eq(p + gains[level]) for p, gains in zip(pointers, increments, strict=True)),
+                step.eq(command.prologue if loop else command.body),
+                trips[loop].eq(trips[loop] + 1),
+                *(inner.eq(0) for inner in trips[:loop]),
             ]
 
-        with m.If(issuing):
-            m.d.sync += [column.eq(column + 1), flushing.eq(FLUSH_CLOCKS)]
-            with m.If(column == _isa.COLUMNS - 1):
+        # Step.
+        with m.If(slot.valid):
+            m.d.sync += [slot.column.eq(slot.column + 1), flushing.eq(PE_CLOCKS)]
+            with m.If(slot.column == _isa.COLUMNS - 1):
                 with m.If(self.stop):
-                    m.d.sync += issuing.eq(0)
+                    m.d.sync += slot.valid.eq(0)
                 with m.Elif(body_ends & repeats[0]):
-                    advance(0)
-                with m.Elif(~row_ends):
+                    repeat(0)
+                with m.Elif(~epilogue_ends):
                     m.d.sync += step.eq(step + 1)
-                with m.Elif(repeats[1]):
-                    advance(1)
-                with m.Elif(repeats[2]):
-                    advance(2)
+                for loop in range(1, _isa.LOOPS):
+                    with m.Elif(repeats[loop]):
+                        repeat(loop)
                 with m.Else():
-                    m.d.sync += issuing.eq(0)
-        with m.Elif(flushing != 0):
-            m.d.sync += flushing.eq(flushing - 1)
+                    m.d.sync += slot.valid.eq(0)
 
-        with m.If(self.start):
-            m.d.sync += [
-                issuing.eq(1),
-                first.eq(1),
-                step.eq(self.command.prologue),
-                Cat(left).eq(self.command.trips),
-                pointers.eq(Cat(pointer.base for pointer in self.ranges)),
-            ]
+        # Flush.
+        with m.Elif(self.busy):
+            m.d.sync += [flushing.eq(flushing - 1), self.busy.eq(flushing != 1)]
 
-        slot = Cat(issuing, column, step[:7], first, left[0] == 1, command.bank, command.units - 1)
         m.d.comb += [
-            self.slot.eq(delayed(m, slot[: Slot.as_shape().size], "head_slot")),
-            self.pointers.eq(staged(m, pointers, "head_pointers")),
-            self.busy.eq(issuing | (flushing != 0)),
-            self.bank.eq(command.bank),
+            self.turn.first.eq(trips[0] == 0),
+            self.turn.last.eq(trips[0] + 1 == command.trips[0]),
+            self.turn.trip.eq(Mux(slot.column < _isa.LOOPS, Array(trips)[slot.column], 0)),
+            self.in_setup.eq(slot.valid & (step < command.prologue)),
         ]
         return m

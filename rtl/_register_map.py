@@ -34,6 +34,7 @@ class Counter(enum.IntEnum):
     OPS = 0x80
     BYTES_IN = 0x88
     BYTES_OUT = 0x90
+    WAITS = 0x98
 
 
 class Identity(data.Struct):
@@ -73,18 +74,19 @@ MEANINGS: dict[Register | Counter, str] = {
     Register.CONTROL: "Write only: start the list, or stop it",
     Register.LIST_ADDRESS: f"The list's address, a multiple of {_isa.COMMAND_BYTES}",
     Register.LIST_LENGTH: "The number of commands in the list",
-    Register.COMMAND: "The index of the current command, or of the one that failed",
+    Register.COMMAND: "The index of the current command, or the one at which a fault was seen",
     Counter.CYCLES: "Clocks in all",
-    Counter.CONF: "Clocks in CONF",
-    Counter.REGV: "Clocks in REGV",
-    Counter.RANGE: "Clocks in RANGE",
-    Counter.LOAD: "Clocks in LOAD",
-    Counter.EXEC: "Clocks in EXEC, which overlaps the other phases",
-    Counter.DRAIN: "Clocks in DRAIN",
+    Counter.CONF: "Clocks in which CONF moved its data, or waited for it",
+    Counter.REGV: "Clocks in the setup steps of EXECs, which put constants in registers",
+    Counter.RANGE: "Clocks in which RANGE moved its data, or waited for it",
+    Counter.LOAD: "Clocks in which LOAD moved its data, or waited for it",
+    Counter.EXEC: "Clocks in the rest of EXEC, which overlaps the other phases",
+    Counter.DRAIN: "Clocks in DRAIN, up to memory's last response",
     Counter.STALLS: "Clocks that a command waited for an EXEC to end",
     Counter.OPS: "Ops issued by all units",
-    Counter.BYTES_IN: "Bytes read from memory, commands included",
-    Counter.BYTES_OUT: "Bytes written to memory",
+    Counter.BYTES_IN: "Bytes of the beats read from memory, commands included",
+    Counter.BYTES_OUT: "Bytes of the beats written to memory, whatever their strobes",
+    Counter.WAITS: "Clocks in which a SYNC waited for other lanes",
 }
 
 IDENTITY = Identity.const({"isa_version": _isa.VERSION, "magic": MAGIC}).as_bits()

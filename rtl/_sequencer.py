@@ -2,15 +2,19 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import fifo, stream, wiring
+from amaranth import Cat, Module, Mux, ResetInserter, Signal, Value
+from amaranth.lib import fifo, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from . import _isa
-from ._bursts import COUNT_BITS
+from ._checks import command_fault
+from ._dma import dma_signature
 from ._hdl import staged
-from ._isa import COMMAND_BYTES, COMMANDS_PER_FETCH, Fault, Opcode
+from ._isa import COMMAND_BYTES, COMMANDS_PER_FETCH, Basing, Fault, Opcode
 from ._loops import Loops
+from ._pipeline import COMMANDS_AHEAD, DECODE_CLOCKS
+from ._runs import FAULT_BITS, FETCH, read_layout
 
 HOST = wiring.Signature(
     {
@@ -19,177 +23,198 @@ HOST = wiring.Signature(
         "list_address": Out(32),
         "list_length": Out(32),
         "busy": In(1),
-        "fault": In(4),
+        "fault": In(FAULT_BITS),
         "index": In(32),
     }
 )
 
 
 class Sequencer(wiring.Component):
-    """Runs the host's list in order, from `ring` until `busy` falls.
+    """Runs the `host`'s list on the `dma` and its `loops`, from `ring` until `busy` falls.
 
-    A transfer holds up the list until it ends. An EXEC does not, so transfers on the other bank
-    overlap it; anything else that could see its effects waits, and raises `stalled`. `phase` is
-    the opcode being worked on, if any. A fault ends the list once the lane is quiet.
+    It moves on once a transfer's last run has begun, or an EXEC has started. A command that could
+    see or disturb unfinished work waits, so the results are those of running the list in order;
+    `stalled` shows a wait for an EXEC. A SYNC raises `at_sync` once the lane is quiet, and ends in
+    a clock of `all_at_sync`. A fault ends the list once the lane is quiet.
     """
 
-    def __init__(self, *, units: int, bank_words: int, bus_bits: int) -> None:
+    def __init__(self, *, lanes: int, units: int, bus_bits: int) -> None:
+        self._lanes = lanes
         self._units = units
-        self._bank_words = bank_words
         self._bus_bits = bus_bits
         self.loops = Loops()
         super().__init__(
             {
                 "host": In(HOST),
-                "dma_start": Out(1),
-                "dma_transfer": Out(_isa.Transfer),
-                "dma_busy": In(1),
-                "dma_fault": In(4),
-                "fetched": In(stream.Signature(bus_bits, always_ready=True)),
-                "phase": Out(4),
+                "dma": Out(dma_signature(bus_bits)),
+                "at_sync": Out(1),
+                "all_at_sync": In(1),
                 "stalled": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        host, command_beats = self.host, COMMAND_BYTES * 8 // self._bus_bits
+        host, dma = self.host, self.dma
         m.submodules.loops = loops = self.loops
-        m.submodules.queue = queue = fifo.SyncFIFO(
-            width=self._bus_bits, depth=COMMANDS_PER_FETCH * command_beats
-        )
-        m.d.comb += [queue.w_en.eq(self.fetched.valid), queue.w_data.eq(self.fetched.payload)]
 
+        # The commands that have been fetched. A fault leaves some behind.
+        command_beats, layout = COMMAND_BYTES * 8 // self._bus_bits, read_layout(self._bus_bits)
+        queue = fifo.SyncFIFOBuffered(width=layout.size, depth=COMMANDS_AHEAD * command_beats + 1)
+        m.submodules.queue = ResetInserter(~host.busy)(queue)
+        m.d.comb += [queue.w_en.eq(dma.commands.valid), queue.w_data.eq(dma.commands.payload)]
+
+        # The next fetch. With several lanes the first command comes alone: a SYNC there then leaves
+        # each lane in the same state, whatever its list's length and whenever it was rung.
+        address = Signal.like(host.list_address)
+        unfetched = Signal.like(host.list_length)
+        ahead = Signal(range(COMMANDS_AHEAD + 1))
+        is_first = Signal()
+        is_lone = is_first if self._lanes > 1 else 0
+        has_room = Mux(is_lone, ahead == 0, ahead <= COMMANDS_AHEAD - COMMANDS_PER_FETCH)
+        count_bits, command_shift = exact_log2(COMMANDS_PER_FETCH), exact_log2(COMMAND_BYTES)
+        is_whole = unfetched.shift_right(count_bits).any()
+        count = Mux(is_lone, 1, Mux(is_whole, COMMANDS_PER_FETCH, unfetched[:count_bits]))
+
+        # The current command, and what it waits for.
         command = Signal(COMMAND_BYTES * 8, reset_less=True)
         transfer, run = (_view(layout, command) for layout in (_isa.Transfer, _isa.Exec))
-        opcode = transfer.opcode
-        m.d.comb += [self.dma_transfer.eq(transfer), loops.command.eq(run)]
-        address, left = Signal(32), Signal(32)
+        m.d.comb += [dma.transfer.eq(transfer), loops.command.eq(run)]
         beat = Signal(range(command_beats))
+        fetch_fault = Signal(FAULT_BITS)
+        problem = command_fault(transfer, run, self._units)
+        problem = staged(m, Mux(fetch_fault.any(), fetch_fault, problem), "problem")
+        is_quiet = self._is_quiet(m)
+        awaits_exec = staged(m, self._awaits_exec(transfer), "awaits_exec")
+        awaits_dma = staged(m, self._awaits_dma(transfer, is_quiet), "awaits_dma")
+        was_quiet = staged(m, is_quiet, "was_quiet")
+
+        # A stop from the host, or a bad response.
         stopping = Signal()
         m.d.sync += stopping.eq(host.busy & (stopping | host.stop))
-        m.d.comb += loops.stop.eq(stopping)
-
-        # The last unit ends an EXEC a line's length after the first.
-        settling = Signal(range(self._units + 1))
-        m.d.sync += settling.eq(Mux(loops.busy, self._units, settling - (settling != 0)))
+        aborting = stopping | dma.fault.any()
+        m.d.comb += [loops.stop.eq(stopping), dma.stop.eq(aborting)]
 
         def fail(fault: Value | Fault) -> None:
             m.d.sync += host.fault.eq(fault)
             m.next = "finish"
 
         def retire() -> None:
-            m.d.sync += [host.index.eq(host.index + 1), left.eq(left - 1)]
+            m.d.sync += [host.index.eq(host.index + 1), ahead.eq(ahead - 1), is_first.eq(0)]
             m.next = "next"
 
         with m.FSM() as fsm:
             with m.State("idle"), m.If(host.ring):
-                m.d.sync += [address.eq(host.list_address), left.eq(host.list_length)]
+                m.d.comb += dma.clear.eq(1)
+                m.d.sync += [address.eq(host.list_address), unfetched.eq(host.list_length)]
                 m.d.sync += [host.index.eq(0), host.fault.eq(Fault.NONE)]
+                m.d.sync += [ahead.eq(0), is_first.eq(1), fetch_fault.eq(Fault.NONE)]
                 m.next = "next"
 
             with m.State("next"):
-                with m.If(stopping):
-                    fail(Fault.STOPPED)
-                with m.Elif(left == 0):
+                m.d.sync += [
+                    transfer.opcode.eq(FETCH),
+                    transfer.address.eq(address),
+                    transfer.size.eq(count.shift_left(command_shift)),
+                ]
+                with m.If(aborting | ((unfetched == 0) & (ahead == 0))):
                     m.next = "finish"
-                with m.Elif(queue.r_rdy):
-                    m.next = "assemble"
-                with m.Elif(address % COMMAND_BYTES != 0):
+                with m.Elif(address[:command_shift].any()):
                     fail(Fault.BAD_FIELD)
-                with m.Else():
-                    count = Mux(left < COMMANDS_PER_FETCH, left[:3], COMMANDS_PER_FETCH)
-                    m.d.sync += [opcode.eq(0), transfer.address.eq(address)]
-                    m.d.sync += transfer.words.eq(count * (COMMAND_BYTES // 8))
-                    m.d.sync += address.eq(address + COMMANDS_PER_FETCH * COMMAND_BYTES)
+                with m.Elif((unfetched != 0) & has_room):
                     m.next = "request"
+                with m.Else():
+                    m.next = "take"
 
             with m.State("request"):
-                m.d.comb += self.dma_start.eq(1)
+                requested = transfer.size.shift_right(command_shift)
+                m.d.comb += dma.start.eq(1)
+                m.d.sync += [unfetched.eq(unfetched - requested), ahead.eq(ahead + requested)]
+                m.d.sync += address.eq(address + transfer.size)
                 m.next = "fetch"
 
-            with m.State("fetch"), m.If(~self.dma_busy):
-                with m.If(self.dma_fault != Fault.NONE):
-                    fail(self.dma_fault)
-                with m.Else():
-                    m.next = "assemble"
+            with m.State("fetch"), m.If(~dma.walking):
+                m.next = "next"
 
-            with m.State("assemble"):
+            with m.State("take"), m.If(queue.r_rdy):
+                fetched = layout(queue.r_data)
                 m.d.comb += queue.r_en.eq(1)
-                m.d.sync += [command.eq(Cat(command[self._bus_bits :], queue.r_data))]
+                m.d.sync += command.eq(Cat(command.shift_right(self._bus_bits), fetched.data))
                 m.d.sync += beat.eq(beat + 1)
+                with m.If(fetched.fault.any()):
+                    m.d.sync += fetch_fault.eq(fetched.fault)
                 with m.If(beat == command_beats - 1):
                     m.next = "check"
 
             with m.State("check"):
-                problem = staged(m, self._problem(transfer, run), "problem")
                 m.next = "dispatch"
 
             with m.State("dispatch"):
-                on_other_bank = opcode.matches(Opcode.LOAD, Opcode.DRAIN) & (run.bank != loops.bank)
-                with m.If(problem != Fault.NONE):
+                with m.If(aborting):
+                    m.next = "finish"
+                with m.Elif(problem.any()):
                     fail(problem)
-                with m.Elif(opcode == Opcode.RANGE):
-                    m.d.comb += self.phase.eq(opcode)
-                    m.d.sync += loops.ranges.eq(_view(_isa.Range, command).pointers)
-                    retire()
-                with m.Elif(loops.busy & ~on_other_bank):
-                    m.d.comb += self.stalled.eq(1)
-                with m.Elif(opcode == Opcode.EXEC):
+                with m.Elif(awaits_exec | awaits_dma):
+                    m.d.comb += self.stalled.eq(awaits_exec)
+                with m.Elif(transfer.opcode == Opcode.EXEC):
                     m.d.comb += loops.start.eq(1)
                     retire()
+                with m.Elif(transfer.opcode == Opcode.SYNC):
+                    m.next = "sync"
                 with m.Else():
-                    m.d.comb += self.dma_start.eq(1)
-                    m.next = "transfer"
+                    m.d.comb += dma.start.eq(1)
+                    m.next = "walk"
 
-            with m.State("transfer"):
-                m.d.comb += self.phase.eq(opcode)
-                with m.If(~self.dma_busy):
-                    with m.If(self.dma_fault != Fault.NONE):
-                        fail(self.dma_fault)
-                    with m.Else():
-                        retire()
+            with m.State("walk"), m.If(~dma.walking):
+                with m.If(dma.overran):
+                    fail(Fault.BAD_FIELD)
+                with m.Elif(aborting):
+                    m.next = "finish"
+                with m.Else():
+                    retire()
+
+            with m.State("sync"):
+                with m.If(self.all_at_sync):
+                    retire()
+                with m.Elif(stopping):
+                    m.next = "finish"
 
             with m.State("finish"):
-                m.d.comb += queue.r_en.eq(1)  # A fault leaves commands behind.
-                with m.If(stopping & (host.fault == Fault.NONE)):
+                # A bad response is for an earlier command than any other fault.
+                with m.If(dma.fault.any()):
+                    m.d.sync += host.fault.eq(dma.fault)
+                with m.Elif(stopping & (host.fault == Fault.NONE)):
                     m.d.sync += host.fault.eq(Fault.STOPPED)
-                with m.If(~loops.busy & (settling == 0) & ~queue.r_rdy):
+                with m.If(was_quiet):
                     m.next = "idle"
 
-        m.d.comb += host.busy.eq(~fsm.ongoing("idle"))
+        m.d.comb += [host.busy.eq(~fsm.ongoing("idle")), self.at_sync.eq(fsm.ongoing("sync"))]
         return m
 
-    def _problem(self, transfer: Any, run: Any) -> Value:
-        """The fault that a command's own fields call for."""
-        opcode, beat_words = transfer.opcode, self._bus_bits // 64
-        in_lmm = opcode.matches(Opcode.LOAD, Opcode.DRAIN)
-        capacity = Mux(opcode == Opcode.CONF, _isa.PROGRAM_WORDS, _isa.REGISTER_WORDS)
-        transfer_is_valid = Cat(
-            transfer.words != 0,
-            transfer.words < 2**COUNT_BITS,
-            transfer.words % beat_words == 0,
-            transfer.address % (8 * beat_words) == 0,
-            transfer.chunk != 0,
-            transfer.offset + transfer.chunk <= Mux(in_lmm, self._bank_words, capacity),
-            ~in_lmm | ((transfer.offset | transfer.chunk) % beat_words == 0),
-            Mux(opcode == Opcode.DRAIN, transfer.span == 1, transfer.span != 0),
-            transfer.first_unit + transfer.span <= self._units,
-        ).all()
-        exec_is_valid = Cat(
-            run.units != 0,
-            run.units <= self._units,
-            run.prologue <= run.body,
-            run.body < run.epilogue,
-            run.epilogue <= run.end,
-            run.end <= _isa.STEPS,
-            *(trips != 0 for trips in run.trips),
-        ).all()
-        is_valid = (opcode == Opcode.RANGE) | Mux(
-            opcode == Opcode.EXEC, exec_is_valid, transfer_is_valid
-        )
-        problem = Mux(is_valid, Fault.NONE, Fault.BAD_FIELD)
-        return Mux(opcode.matches(*Opcode), problem, Fault.BAD_OPCODE)
+    def _is_quiet(self, m: Module) -> Value:
+        """An EXEC's last step has still to be decoded, and to run the line, when the loops end."""
+        pending, clocks = self.dma.pending, DECODE_CLOCKS + self._units
+        settling = Signal(range(clocks + 1))
+        m.d.sync += settling.eq(Mux(self.loops.busy, clocks, settling - settling.any()))
+        return ~Cat(self.loops.busy, settling, pending.fetches, pending.reads, pending.writes).any()
+
+    def _awaits_exec(self, transfer: Any) -> Value:
+        in_lmm = transfer.opcode.matches(Opcode.LOAD, Opcode.DRAIN)
+        in_its_bank = transfer.bank == self.loops.turn.slot.bank
+        return self.loops.busy & Mux(in_lmm, in_its_bank, transfer.opcode != Opcode.RANGE)
+
+    def _awaits_dma(self, transfer: Any, is_quiet: Value) -> Value:
+        pending = self.dma.pending
+        lacks_base = (transfer.basing != Basing.NONE) & pending.bases
+        hazards = {
+            Opcode.CONF: pending.writes,
+            Opcode.SYNC: ~is_quiet,
+            Opcode.RANGE: pending.writes,
+            Opcode.LOAD: pending.writes | lacks_base,
+            Opcode.EXEC: pending.program | pending.banks[transfer.bank],
+            Opcode.DRAIN: pending.reads,
+        }
+        return Cat((transfer.opcode == case) & waits for case, waits in hazards.items()).any()
 
 
 def _view(layout: Any, command: Value) -> Any:

@@ -1,6 +1,6 @@
-"""The top: the lanes behind one AXI4-Lite decoder."""
+"""The top: the lanes behind one AXI4-Lite decoder, and the barrier between them."""
 
-from amaranth import Array, Module, Signal, Value
+from amaranth import Array, Cat, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -36,8 +36,11 @@ class Top(wiring.Component):
         config = self._config
         m.submodules.decoder = decoder = _Decoder(lanes=config.lanes)
         wiring.connect(m, wiring.flipped(self.s_axil), decoder.host)
-        for index, name in enumerate(manager_names(config.lanes)):
-            lane = lane_signature(config.bus_bits).create(path=(f"lane{index}",))
+        signature = lane_signature(config.bus_bits)
+        lanes = [signature.create(path=(f"lane{index}",)) for index in range(config.lanes)]
+        all_at_sync = Cat(lane.at_sync for lane in lanes).all()
+        for index, (lane, name) in enumerate(zip(lanes, manager_names(config.lanes), strict=True)):
+            m.d.comb += lane.all_at_sync.eq(all_at_sync)
             m.submodules[f"lane{index}"] = instance(LANE_MODULE, lane)
             wiring.connect(m, decoder.lanes[index], lane.s_axil)
             wiring.connect(m, wiring.flipped(getattr(self, name)), lane.m_axi)

@@ -6,7 +6,8 @@ from amaranth.lib.wiring import In, Out
 
 from ._hdl import delayed, staged
 from ._isa import Op
-from ._line import UNIT_BITS, Action, line_signature
+from ._limits import check_isa
+from ._line import UNIT_BITS, line_signature
 from ._lmm import Lmm
 from ._pe import Pe
 
@@ -17,12 +18,13 @@ def unit_signature(bus_bits: int) -> wiring.Signature:
 
 
 class Unit(wiring.Component):
-    """Acts on the slots and beats that name its `index`, and passes all on a clock later.
+    """Acts on the slots and beats from `up` that name its `index`. All go `down` a clock later.
 
     `index` is a port so that every unit is the same module.
     """
 
     def __init__(self, *, ops: frozenset[Op], bank_words: int, bus_bits: int) -> None:
+        check_isa()
         self._pe = Pe(ops=ops)
         self._lmm = Lmm(bank_words=bank_words, bus_bits=bus_bits)
         super().__init__(unit_signature(bus_bits))
@@ -36,39 +38,31 @@ class Unit(wiring.Component):
 
         # EXEC.
         m.d.comb += [
-            pe.slot.eq(Mux(self.index <= up.slot.last_unit, up.slot.as_value(), 0)),
-            pe.pointers.eq(up.pointers),
+            pe.slot.eq(up.slot),
+            pe.slot.valid.eq(up.slot.valid & (self.index <= up.slot.last_unit)),
+            pe.step.eq(up.step),
             pe.received.eq(up.sent),
             pe.received_word.eq(up.sent_word),
             down.slot.eq(delayed(m, up.slot, "slot")),
-            down.pointers.eq(staged(m, up.pointers, "pointers")),
+            down.step.eq(staged(m, up.step, "step")),
             down.sent.eq(pe.sent),
             down.sent_word.eq(pe.sent_word),
-            down.ops.eq(delayed(m, (up.ops + pe.issued)[: len(up.ops)], "ops")),
         ]
 
         # A beat's request.
         named = (up.beat.first_unit <= self.index) & (self.index <= up.beat.last_unit)
-        m.d.comb += [
-            lmm.read.eq(named & (up.beat.action == Action.READ)),
-            lmm.read_bank.eq(up.beat.bank),
-            lmm.read_address.eq(up.beat.address),
-        ]
-        action = delayed(m, Mux(named, up.beat.action, Action.NONE), "action")
+        m.d.comb += [lmm.reading.eq(up.beat), lmm.reading.read.eq(named & up.beat.read)]
+        has_read = delayed(m, lmm.reading.read, "has_read")
+        writes = delayed(m, named & up.beat.write, "writes")
         beat = delayed(m, up.beat, "beat")
 
         # Its data.
-        with m.If(beat.action != Action.NONE):
-            data = staged(m, Mux(action == Action.READ, lmm.read_data, up.data), "data")
+        with m.If(beat.read | beat.write):
+            data = staged(m, Mux(has_read, lmm.read_data, up.data), "data")
         m.d.comb += [
-            lmm.write.eq(action == Action.WRITE),
-            lmm.write_bank.eq(beat.bank),
-            lmm.write_address.eq(beat.address),
+            lmm.writing.eq(beat),
+            lmm.writing.write.eq(writes),
             lmm.write_data.eq(up.data),
-            pe.write_program.eq(action == Action.PROGRAM),
-            pe.write_register.eq(action == Action.REGISTER),
-            pe.setup_address.eq(beat.address),
-            pe.setup_word.eq(up.data),
             down.beat.eq(beat),
             down.data.eq(data),
         ]

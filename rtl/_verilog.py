@@ -3,6 +3,7 @@
 import functools
 import re
 
+from amaranth import Const
 from amaranth.back import verilog
 from amaranth.lib import wiring
 
@@ -19,7 +20,9 @@ _ZEROED_MEMORY = re.compile(r"  initial begin\n(    \w+\[\d+\] = \d+'h0+;\n)+  e
 
 
 def module_text(component: wiring.Component, name: str) -> str:
-    named = {port: (value, None) for port, (value, _) in ports(component).items()}
+    """A constant member, such as a stream's `ready` that is always high, makes no port."""
+    values = {port: value for port, (value, _) in ports(component).items()}
+    named = {port: (value, None) for port, value in values.items() if not isinstance(value, Const)}
     with shared_expressions():
         return verilog.convert(component, name=name, ports=named, emit_src=False)
 
