@@ -1,35 +1,54 @@
 """The link, device memory, command lists, running them, and counters."""
 
-from .commands import Bounds, CommandList, Move, Run, Stage, Walk
+from .commands import (
+    ADDRESS_COLUMN,
+    IMAGE,
+    NO_ARRAY,
+    Bounds,
+    CommandList,
+    Exec,
+    Job,
+    ListBuilder,
+    Move,
+    Repeat,
+)
 from .counters import PHASES, Counters
-from .double_buffer import Task
 from .encoding import as_bytes, pack, unpack
-from .executor import FIRST_INPUT, IMAGE, OUTPUT, Executor, Job
+from .executor import Executor
 from .forecast import announce_run
+from .isa_header import isa_header
 from .lanes import Lanes
-from .link import Link
-from .memory import Resident
+from .link import Link, MemorySpeed
+from .memory import MOST_BYTES, Buffer, Region
+from .timing import MemoryClocks, Timing, clock_headers, time_lists
 
 __all__ = [
-    "FIRST_INPUT",
+    "ADDRESS_COLUMN",
     "IMAGE",
-    "OUTPUT",
+    "MOST_BYTES",
+    "NO_ARRAY",
     "PHASES",
     "Bounds",
+    "Buffer",
     "CommandList",
     "Counters",
+    "Exec",
     "Executor",
     "Job",
     "Lanes",
     "Link",
+    "ListBuilder",
+    "MemoryClocks",
+    "MemorySpeed",
     "Move",
-    "Resident",
-    "Run",
-    "Stage",
-    "Task",
-    "Walk",
+    "Region",
+    "Repeat",
+    "Timing",
     "announce_run",
     "as_bytes",
+    "clock_headers",
+    "isa_header",
     "pack",
+    "time_lists",
     "unpack",
 ]

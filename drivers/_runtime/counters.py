@@ -5,9 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Self
 
-from ...rtl._isa import Opcode
-
-PHASES = tuple(opcode.name.lower() for opcode in Opcode)
+PHASES = ("conf", "regv", "range", "load", "exec", "drain")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +14,7 @@ class Counters:
 
     `cycles`, `phases` and `stalls` are clocks of each call's slowest lane; EXEC overlaps the other
     phases. `ops` and the bytes add up over lanes. `macs` is M·N·K, without padding.
+    `rings`, `bytes_sent` and `bytes_received` are the host's traffic over the link.
     """
 
     cycles: int = 0
@@ -24,6 +23,9 @@ class Counters:
     bytes_out: int = 0
     ops: int = 0
     stalls: int = 0
+    rings: int = field(default=0, compare=False)
+    bytes_sent: int = field(default=0, compare=False)
+    bytes_received: int = field(default=0, compare=False)
     phases: dict[str, int] = field(default_factory=lambda: dict.fromkeys(PHASES, 0))
 
     def __add__(self, other: "Counters") -> Self:

@@ -1,31 +1,27 @@
 """Tells the user, before a long job on a slow link, how long it will take."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from ...rtl import _isa
-from .commands import NO_BUFFER, CommandList
+from .commands import Job, Move
 from .link import Link
-from .memory import Resident
+from .memory import Region
 
 LONG_SECONDS = 30
 _MACS_PER_BYTE = 6  # Whisper tiny.en in Q8_0 has 5 on a board of four units, and 7 on one of eight.
-_WORDS_COLUMN = _isa.Transfer.as_shape()["words"].offset // 32
 
 
-def announce_job(
-    link: Link, lists: Sequence[CommandList], inputs: Mapping[int, Resident | np.ndarray]
-) -> None:
-    """`inputs` are by buffer. The link carries the lists, and each transfer but a resident's."""
+def announce_job(link: Link, job: Job, regions: Sequence[Region]) -> None:
+    """The link carries the lists, and each transfer of an array that is on the host."""
     if not link.seconds_to_move(1):
         return
-    local = [NO_BUFFER, *(buffer for buffer, data in inputs.items() if isinstance(data, Resident))]
-    size = sum(
-        each.words.nbytes + 8 * int(each.words[~np.isin(each.buffers, local), _WORDS_COLUMN].sum())
-        for each in lists
-    )
+    size = 0
+    for each in job.lists:
+        size += each.words.nbytes
+        for command, array in zip(each.commands(), each.arrays.tolist(), strict=True):
+            if array >= 0 and regions[array].host is not None:
+                move = Move.decode(command, array)
+                size += move.runs * move.size
     _announce(link, "The next op", size)
 
 

@@ -44,8 +44,8 @@ class Lanes:
             raise DeviceError("the device is not a cgla lane; check the port and the bitstream")
         if identity["isa_version"] != _isa.VERSION:
             raise DeviceError(
-                f"the device has ISA version {identity['isa_version']}, and this driver"
-                f" {_isa.VERSION}; build the hardware again"
+                f"the device's bitstream has ISA version {identity['isa_version']}, and this driver"
+                f" {_isa.VERSION}; rebuild it"
             )
         self.config = decode_config(link.read_register(Register.CONFIG))
         self._may_be_busy = True  # An earlier host may have left a list running.
@@ -61,7 +61,11 @@ class Lanes:
             self._may_be_busy = False
 
     def run(self, lists: Sequence[tuple[int, int]], most_clocks: int) -> Counters:
-        """Run a list, given by its address and length, on each of the first lanes."""
+        """Run a list, given by its address and length, on each of the first lanes.
+
+        Lanes are rung one after another. If their lists start and end with SYNC, `cycles` counts
+        from the last ring, so it does not depend on how quickly the host rings.
+        """
         self._may_be_busy = True
         for lane, (address, length) in enumerate(lists):
             self._write(lane, Register.LIST_ADDRESS, address)
@@ -69,15 +73,15 @@ class Lanes:
             self._write(lane, Register.CONTROL, pack(Control, {"ring": 1}))
         self._link.wait(most_clocks)
         used = range(len(lists))
-        for lane, (_, length) in enumerate(lists):
-            self._check(lane, length, most_clocks)
+        self._check([length for _, length in lists], most_clocks)
         self._may_be_busy = False
 
         cycles = [self._count(lane, Counter.CYCLES) for lane in used]
-        slowest = cycles.index(max(cycles))
-        count = self._count if cycles[slowest] >> _SHORT_BITS else self._read
+        count = self._count if max(cycles) >> _SHORT_BITS else self._read
+        working = [cycles[lane] - count(lane, Counter.WAITS) for lane in used]
+        slowest = working.index(max(working))
         return Counters(
-            cycles=cycles[slowest],
+            cycles=max(min(cycles), working[slowest]),  # The latter if there is no SYNC.
             stalls=count(slowest, Counter.STALLS),
             phases={name: count(slowest, counter) for name, counter in _PHASE_COUNTERS.items()},
             ops=sum(count(lane, Counter.OPS) for lane in used),
@@ -85,17 +89,20 @@ class Lanes:
             bytes_out=sum(count(lane, Counter.BYTES_OUT) for lane in used),
         )
 
-    def _check(self, lane: int, length: int, most_clocks: int) -> None:
-        status, command = self._status(lane), self._read(lane, Register.COMMAND)
-        if status["busy"]:
-            raise DeviceError(
-                f"lane {lane} timed out at command {command}, after {most_clocks:,} clocks"
-            )
-        if status["fault"]:
-            cause = _CAUSES.get(status["fault"], f"fault {status['fault']}")
-            raise DeviceError(f"lane {lane} stopped at command {command}: {cause}")
-        if command != length:
-            raise DeviceError(f"lane {lane} was reset before its list ended; run it again")
+    def _check(self, lengths: Sequence[int], most_clocks: int) -> None:
+        """A lane that ends early leaves the others at a SYNC, so time-outs are reported last."""
+        timeouts = []
+        for lane, length in enumerate(lengths):
+            status, command = self._status(lane), self._read(lane, Register.COMMAND)
+            if status["busy"]:
+                timeouts.append(f"lane {lane} timed out at command {command}")
+            elif status["fault"]:
+                cause = _CAUSES.get(status["fault"], f"fault {status['fault']}")
+                raise DeviceError(f"lane {lane} stopped at command {command}: {cause}")
+            elif command != length:
+                raise DeviceError(f"lane {lane} was reset before its list ended; run it again")
+        if timeouts:
+            raise DeviceError(f"{timeouts[0]}, after {most_clocks:,} clocks")
 
     def _status(self, lane: int) -> dict[str, int]:
         return unpack(Status, self._read(lane, Register.STATUS))

@@ -2,9 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+
+
+class MemorySpeed(NamedTuple):
+    """The lanes that work split the bytes equally. Reads and writes together count against them."""
+
+    bytes_per_clock: float = float("inf")
+    latency: int = 32  # Clocks from a read's address to its data, and from a write to its response.
 
 
 class Link(ABC):
@@ -14,6 +21,7 @@ class Link(ABC):
     """
 
     memory: range  # The addresses, as the lanes see them, that the driver may use.
+    memory_speed = MemorySpeed()  # What the driver plans for.
 
     @classmethod
     @abstractmethod
@@ -41,6 +49,10 @@ class Link(ABC):
     def seconds_to_move(self, size: int) -> float:
         """How long `size` bytes take to reach device memory or come back, if it is worth saying."""
         return 0.0
+
+    def simulate_memory(self, speed: MemorySpeed) -> None:
+        """Give simulated memory that speed from now on, and set `memory_speed`."""
+        raise ValueError("only the backends model, rtl and verilator can change memory's speed")
 
     @abstractmethod
     def close(self) -> None: ...

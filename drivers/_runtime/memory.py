@@ -1,57 +1,95 @@
-"""Device memory: buffers that stay at the top, and each call's scratch space below them."""
+"""Device memory: buffers, and a staging area through which those that do not fit can stream."""
 
-import weakref
-from dataclasses import dataclass
+from bisect import bisect
+from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
-from .link import Link
-
 ALIGNMENT = 32  # The widest beat, and a command.
-_UNKNOWN: tuple[int, range] = -1, range(0)  # A count of residents, and the space below them.
+MOST_BYTES = 1 << 31  # Of one buffer: a list's addresses have 32 bits.
+_MOST_STAGING = 16 << 20
 
 
 def aligned(size: int) -> int:
     return size + -size % ALIGNMENT
 
 
-@dataclass(frozen=True, eq=False)
-class Resident:
-    """A buffer that stays in device memory until this object is dropped."""
+class Buffer:
+    """Bytes that have no home yet, or are at `address` in device memory, or are on the `host`.
+
+    Dropping it frees its memory.
+    """
+
+    def __init__(self, size: int, *, may_stream: bool) -> None:
+        self.size = size
+        self.may_stream = may_stream
+        self.address: int | None = None
+        self.host: np.ndarray | None = None
+        self.version = 0  # How many assignments to it have been recorded.
+        self.memory: Memory | None = None
+
+    @property
+    def has_home(self) -> bool:
+        return self.address is not None or self.host is not None
+
+    def release(self) -> None:
+        if self.memory and self.address is not None:
+            self.memory.free(self.address, self.size)
+        self.address = self.host = None
+
+    def __del__(self) -> None:
+        self.release()
+
+
+class Region(NamedTuple):
+    """Where an array is during one job: at `address` of the device's memory, or of `host`."""
 
     address: int
-    size: int
+    host: np.ndarray | None = None
 
 
 class Memory:
-    """Residents take at most three quarters, so that a call always has room to stream through."""
+    """First fit, so that a program which repeats itself gets the same addresses again."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._start = aligned(link.memory.start)
-        self._stop = link.memory.stop - link.memory.stop % ALIGNMENT
-        self._floor = self._start + (self._stop - self._start) // 4
-        self._residents: weakref.WeakSet[Resident] = weakref.WeakSet()
-        self._scratch = _UNKNOWN
+    def __init__(self, addresses: range) -> None:
+        start, stop = aligned(addresses.start), addresses.stop - addresses.stop % ALIGNMENT
+        self.staging = range(start, start + aligned(min((stop - start) // 4, _MOST_STAGING)))
+        self.capacity = stop - self.staging.stop
+        self._gaps = [(self.staging.stop, stop)]
+        self._freed: deque[tuple[int, int]] = deque()  # The collector may free at any moment.
 
     @property
-    def scratch(self) -> range:
-        count = len(self._residents)
-        if self._scratch[0] != count:  # A model has hundreds of residents, and they seldom change.
-            lowest = min((resident.address for resident in self._residents), default=self._stop)
-            self._scratch = count, range(self._start, lowest)
-        return self._scratch[1]
+    def free_bytes(self) -> int:
+        self._reclaim()
+        return sum(stop - start for start, stop in self._gaps)
 
-    def keep(self, data: np.ndarray) -> Resident | None:
-        """Write `data` to the highest gap that holds it, if there is one."""
-        size, ceiling = aligned(data.size), self._stop
-        for resident in sorted(self._residents, key=lambda r: -r.address):
-            if ceiling - size >= resident.address + resident.size:
-                break
-            ceiling = resident.address
-        if ceiling - size < self._floor:
-            return None
-        self._link.write_memory(ceiling - size, data)
-        self._residents.add(resident := Resident(ceiling - size, size))
-        self._scratch = _UNKNOWN
-        return resident
+    def place(self, buffer: Buffer, *, from_top: bool = False) -> bool:
+        """Give `buffer` an address, if any gap holds it."""
+        self._reclaim()
+        size, indices = _footprint(buffer.size), range(len(self._gaps))
+        for index in reversed(indices) if from_top else indices:
+            start, stop = self._gaps[index]
+            if stop - start >= size:
+                rest = (start, stop - size) if from_top else (start + size, stop)
+                self._gaps[index : index + 1] = [rest] if stop - start > size else []
+                buffer.address, buffer.memory = stop - size if from_top else start, self
+                return True
+        return False
+
+    def free(self, address: int, size: int) -> None:
+        self._freed.append((address, address + _footprint(size)))
+
+    def _reclaim(self) -> None:
+        while self._freed:
+            start, stop = self._freed.popleft()
+            first = last = bisect(self._gaps, (start, stop))
+            if last < len(self._gaps) and self._gaps[last][0] == stop:
+                stop, last = self._gaps[last][1], last + 1
+            if first and self._gaps[first - 1][1] == start:
+                start, first = self._gaps[first - 1][0], first - 1
+            self._gaps[first:last] = [(start, stop)]
+
+
+def _footprint(size: int) -> int:
+    return aligned(max(size, 1))

@@ -1,21 +1,45 @@
-"""Cuts a command list into portions whose data fit a small device memory.
+"""Cuts a command list into portions, for arrays that are on the host.
 
-The LMMs, programs and pointers keep their state between rings, so a cut changes no result.
+Each portion carries its transfers' bytes through the staging area. The LMMs, the program and the
+base registers keep their state between rings, so a cut changes no result.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...rtl import _isa
-from ...rtl._isa import COMMAND_BYTES, Opcode
+from ...rtl._isa import COMMAND_BYTES, Basing, Opcode
 from .._host import DeviceError
-from .commands import NO_BUFFER, CommandList
-from .encoding import as_bytes, pack, unpack
-from .memory import ALIGNMENT, Resident, aligned
+from .commands import ELEMENT_BYTES, NO_ARRAY, CommandList, Move
+from .encoding import as_bytes, unpack
+from .memory import ALIGNMENT, Region, aligned
 
 _LEAST_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class HostRuns:
+    """A transfer's runs in an array on the host."""
+
+    host: np.ndarray
+    starts: np.ndarray
+    size: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.starts.size * self.size
+
+    def read(self) -> np.ndarray:
+        return self._windows()[self.starts].ravel()
+
+    def write(self, data: np.ndarray) -> None:
+        self._windows()[self.starts] = data.reshape(-1, self.size)
+
+    def _windows(self) -> np.ndarray:
+        shape = self.host.size - self.size + 1, self.size
+        return np.ndarray(shape, np.uint8, self.host, strides=(1, 1))
 
 
 @dataclass
@@ -25,68 +49,112 @@ class Portion:
     list_address: int
     commands: list[int] = field(default_factory=list)
     loads: list[tuple[int, np.ndarray]] = field(default_factory=list)
-    reads: list[tuple[int, np.ndarray]] = field(default_factory=list)
-
-    @property
-    def list_bytes(self) -> int:
-        return len(self.commands) * COMMAND_BYTES
+    drains: list[tuple[int, HostRuns]] = field(default_factory=list)
 
     def writes(self) -> list[tuple[int, np.ndarray]]:
         return [*self.loads, (self.list_address, as_bytes(self.commands, COMMAND_BYTES))]
 
-    def add_transfer(self, fields: dict[str, int], data: np.ndarray) -> None:
-        moves = self.reads if fields["opcode"] == Opcode.DRAIN else self.loads
-        moves.append((self.list_address, data))
-        self.commands.append(pack(_isa.Transfer, fields | {"address": self.list_address}))
-        self.list_address += aligned(data.size)
+    def has_room(self, size: int, space: range) -> bool:
+        commands = (len(self.commands) + 1) * COMMAND_BYTES
+        return self.list_address + aligned(size) + commands <= space.stop
+
+    def changes(self, host: np.ndarray | None) -> bool:
+        return any(runs.host is host for _, runs in self.drains)
 
 
-def portions(
-    commands: CommandList, buffers: Sequence[Resident | np.ndarray], space: range
-) -> Iterator[Portion]:
-    if len(space) < _LEAST_BYTES:
-        raise DeviceError(f"a lane needs {_LEAST_BYTES} bytes of device memory, not {len(space)}")
-    portion = Portion(space.start)
-    for words, index in zip(commands.words, commands.buffers, strict=True):
-        command = int.from_bytes(words.tobytes(), "little")
-        fields = unpack(_isa.Transfer, command)
-        buffer = None if index == NO_BUFFER else buffers[index]
-        if isinstance(buffer, np.ndarray):
-            most_words = (len(space) - COMMAND_BYTES) // ALIGNMENT * ALIGNMENT // 8
-            for piece in _pieces(fields, most_words):
-                data = buffer[piece["address"] :][: piece["words"] * 8]
-                if not _has_room(portion, aligned(data.size), space):
-                    yield portion
-                    portion = Portion(space.start)
-                portion.add_transfer(piece, data)
-            continue
-        if buffer is not None:
-            command = pack(_isa.Transfer, fields | {"address": buffer.address + fields["address"]})
-        if not _has_room(portion, 0, space):
-            yield portion
-            portion = Portion(space.start)
-        portion.commands.append(command)
-    yield portion
+class Streamer:
+    """One lane's portions. Each must have run, and its drains be home, before the next is made."""
+
+    def __init__(
+        self, regions: Sequence[Region], space: range, read: Callable[[int, int], np.ndarray]
+    ) -> None:
+        if len(space) < _LEAST_BYTES:
+            raise DeviceError(
+                f"a lane needs {_LEAST_BYTES} bytes of device memory to stream, not {len(space)}"
+            )
+        self._regions = regions
+        self._space = space
+        self._read = read
+        self._portion = Portion(space.start)
+        self._range: Move | None = None  # The last one, which fills the registers from the first.
+
+    def portions(self, commands: CommandList) -> Iterator[Portion]:
+        for command, array in zip(commands.commands(), commands.arrays.tolist(), strict=True):
+            if array == NO_ARRAY:
+                yield from self._append(command)
+                continue
+            move, bank = Move.decode(command, array), unpack(_isa.Transfer, command)["bank"]
+            region = self._regions[array]
+            move = move._replace(address=(move.address + region.address) % 2**32)
+            if move.opcode == Opcode.RANGE:
+                self._range = move
+            if region.host is None:
+                yield from self._append(move.encode(bank))
+            else:
+                yield from self._stream(move, bank, region.host)
+        yield from self._cut()
+
+    def _cut(self) -> Iterator[Portion]:
+        if self._portion.commands:
+            yield self._portion
+            self._portion = Portion(self._space.start)
+
+    def _append(self, command: int) -> Iterator[Portion]:
+        if not self._portion.has_room(0, self._space):
+            yield from self._cut()
+        self._portion.commands.append(command)
+
+    def _stream(self, move: Move, bank: int, host: np.ndarray) -> Iterator[Portion]:
+        is_drain, is_based = move.opcode == Opcode.DRAIN, move.basing != Basing.NONE
+        if is_based or (not is_drain and self._portion.changes(host)):
+            yield from self._cut()
+        bases = self._bases() if is_based else None
+        for piece in _pieces(move, (len(self._space) - COMMAND_BYTES) // ALIGNMENT * ALIGNMENT):
+            staged, starts = _densely(piece, bases)
+            runs = HostRuns(host, starts, piece.size)
+            if not self._portion.has_room(runs.nbytes, self._space):
+                yield from self._cut()
+            portion = self._portion
+            if is_drain:
+                portion.drains.append((portion.list_address, runs))
+            else:
+                portion.loads.append((portion.list_address, runs.read()))
+            portion.commands.append(staged._replace(address=portion.list_address).encode(bank))
+            portion.list_address += aligned(runs.nbytes)
+
+    def _bases(self) -> np.ndarray:
+        assert self._range
+        address, size = self._range.address, self._range.size
+        host = self._regions[self._range.array].host
+        data = self._read(address, size) if host is None else host[address : address + size]
+        return data.view(np.int32).astype(np.int64)
 
 
-def _has_room(portion: Portion, data_bytes: int, space: range) -> bool:
-    return portion.list_address + data_bytes + portion.list_bytes + COMMAND_BYTES <= space.stop
+def _densely(move: Move, bases: np.ndarray | None) -> tuple[Move, np.ndarray]:
+    """The same move on runs that lie end to end, and where each of those runs really starts."""
+    starts, repeats = np.array([move.address]), []
+    for repeat in move.repeats:
+        if repeat.stride or bases is not None:  # A copy for other cells crosses the link once.
+            dense = starts.size * move.size
+            starts = np.add.outer(np.arange(repeat.times) * repeat.stride, starts).ravel()
+            repeat = repeat._replace(stride=dense)
+        repeats.append(repeat)
+    if bases is not None:
+        starts += bases[move.base :][: starts.size if move.basing == Basing.BY_RUN else 1]
+    return move._replace(repeats=tuple(repeats), basing=Basing.NONE, base=0), starts
 
 
-def _pieces(transfer: dict[str, int], most_words: int) -> Iterator[dict[str, int]]:
-    """Transfers that together do the same: of whole chunks, or else of parts of one."""
-    done, chunk = 0, transfer["chunk"]
-    while done < transfer["words"]:
-        chunks, inside = divmod(done, chunk)
-        if chunk <= most_words:
-            words = min(most_words // chunk * chunk, transfer["words"] - done)
-        else:
-            words = min(most_words, chunk - inside)
-        yield transfer | {
-            "address": transfer["address"] + done * 8,
-            "words": words,
-            "first_unit": transfer["first_unit"] + chunks * transfer["span"],
-            "offset": transfer["offset"] + inside,
-            "chunk": min(chunk, words),
-        }
-        done += words
+def _pieces(move: Move, most: int) -> Iterator[Move]:
+    """Moves of at most `most` bytes that together do the same."""
+    if move.runs * move.size <= most:
+        yield move
+        return
+    if move.repeats:
+        halves = move.split(move.repeats[-1].times // 2)
+    elif move.opcode == Opcode.CONF:  # Its offset counts steps.
+        first, rest = move.split_run(most // 4)
+        halves = first, rest._replace(offset=move.offset + most // _isa.STEP_BYTES)
+    else:
+        halves = move.split_run(most // ELEMENT_BYTES[move.element])
+    for half in halves:
+        yield from _pieces(half, most)
