@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from amaranth import Signal
-
 from ...drivers._host import programs
 from ...rtl import Config
 from ...rtl._config import bank_words
@@ -28,17 +26,11 @@ LOG_FILE = "run.log"
 RUN_TIMEOUT = 24 * 3600  # Seconds. Each wait in a bench has its own limit, in clocks.
 
 
-def _dma(config: Config) -> Dma:
-    dma: Any = Dma(units=config.units, bus_bits=config.bus_bits)
-    dma.fetched.ready = Signal()  # Its constant cannot be a port.
-    return dma
-
-
 _BLOCKS: dict[str, Callable[[Config], Any]] = {
     "fma": lambda config: Fma(),
     "pe": lambda config: Pe(ops=ops_with(config.features)),
     "lmm": lambda config: Lmm(bank_words=bank_words(config), bus_bits=config.bus_bits),
-    "dma": _dma,
+    "dma": lambda config: Dma(units=config.units, bus_bits=config.bus_bits),
 }
 BENCHES = (*_BLOCKS, "lane", "replay")
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from ...drivers._host import native
+from ...drivers._runtime import clock_headers
 from ...rtl import Config
-from .._native import NativeLink, isa_header, lane_headers, sources_beside
+from .._native import NativeLink, lane_headers, sources_beside
 
-_SOURCES = ("model.cpp", "units.h", "ops.h", "clock.h")
+_SOURCES = ("model.cpp", "banks.h", "units.h", "transfers.h", "ops.h")
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden")
 
 
@@ -15,7 +16,5 @@ class ModelLink(NativeLink):
 
     @staticmethod
     def _build(config: Config) -> Path:
-        sources = (
-            sources_beside(__file__, *_SOURCES) | lane_headers() | {"isa.h": isa_header(config)}
-        )
+        sources = sources_beside(__file__, *_SOURCES) | lane_headers() | clock_headers(config)
         return native.shared_library(sources, _SOURCES[0], _FLAGS)

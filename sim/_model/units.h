@@ -1,271 +1,271 @@
-// A lane's units. Those with the same program run together, one slot at a time, as vectors.
+// EXEC. All columns of all units run a step together, as vectors.
 #pragma once
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
-#include <vector>
 
+#include "banks.h"
 #include "isa.h"
 #include "ops.h"
 
-constexpr int kVectors = (kUnits + kWidth - 1) / kWidth;
-constexpr int kPadded = kVectors * kWidth;
+constexpr uint32_t kHalves = 2 * kColumns;  // Half h of column c is number `2 * c + h`.
 
-// One 64-bit word in every unit: all the low halves, and then all the high ones.
-struct alignas(64) Word {
-  uint32_t halves[2][kPadded];
+// A 64-bit value in every column of every unit.
+struct alignas(64) Value {
+  Row halves[kHalves];
 
-  Bits* vectors(int half) { return reinterpret_cast<Bits*>(halves[half]); }
-  const Bits* vectors(int half) const { return reinterpret_cast<const Bits*>(halves[half]); }
-
-  uint64_t get(int unit) const { return halves[0][unit] | uint64_t{halves[1][unit]} << 32; }
-
-  void set(int first, int count, uint64_t value) {
-    std::fill_n(halves[0] + first, count, uint32_t(value));
-    std::fill_n(halves[1] + first, count, uint32_t(value >> 32));
-  }
-
-  // Copies `count` units, from `first` there to `first + shift` here.
-  void copy(const Word& from, int first, int count, int shift = 0) {
-    if (count == kPadded) return void(*this = from);
-    for (int half : {0, 1}) std::copy_n(from.halves[half] + first, count, halves[half] + first + shift);
+  void take(const Value& from, uint32_t units) {
+    for (uint32_t n = 0; n < kHalves; ++n) halves[n].take(from.halves[n], units);
   }
 };
 
-constexpr uint32_t kTileWords = 8;
+// Where a value's halves are. Reads are not copied unless a store is about to change them.
+struct View {
+  const Row* halves[kHalves];
 
-// Gives a vector's worth of units, from `first`, a cache line each. The lines are `stride` apart.
-inline void load_tile(Word* words, int first, const uint64_t* lines, uint32_t stride) {
-  constexpr int kHalves = 2 * kTileWords;
-  Ints halves[kHalves];
-  for (int unit = 0; unit < kWidth; ++unit) {
-    __builtin_prefetch(lines + unit * stride + 3 * kTileWords);
-    memcpy(reinterpret_cast<uint64_t*>(halves) + unit * kTileWords, lines + unit * stride, 8 * kTileWords);
+  static INLINE View of(const Value& value) {
+    View view;
+    for (uint32_t n = 0; n < kHalves; ++n) view.halves[n] = &value.halves[n];
+    return view;
   }
-  unzip(halves);
-  for (int n = 0; n < kHalves; ++n) memcpy(words[n / 2].halves[n % 2] + first, &halves[n], sizeof(Ints));
-}
+
+  static INLINE View of(const Row& row) {
+    View view;
+    std::fill_n(view.halves, kHalves, &row);
+    return view;
+  }
+
+  // Moves the halves that are in `changing`, or all if that is null, to `safe`.
+  INLINE void rescue(const Row* changing, Value& safe) {
+    for (uint32_t n = 0; n < kHalves; ++n)
+      if (!changing || halves[n] == changing || halves[n] == changing + 1)
+        halves[n] = &(safe.halves[n] = *halves[n]);
+  }
+};
 
 // All that the units keep from one command to the next.
 struct Units {
-  Word banks[2][kBankWords];
-  Word registers[kColumns][kRegisters];
-  Word held[kColumns];  // By port B.
-  Word line[kColumns];
-  uint64_t programs[kUnits][kProgramWords];
+  Bank banks[2];
+  Value registers[kRegisters];
+  Value held;  // By port B.
+  Value line;
+  Step program[kSteps];
 };
 
-struct Slot {
-  uint32_t step, column;
-  bool first, last;
-  const uint32_t* pointers;
-};
-
-// Neighbouring units with the same program, during one EXEC.
-class Group {
+// The units during one EXEC. Those that do not run compute too, but keep nothing.
+class Execution {
  public:
-  Group(Units& units, const Exec& exec, int first, int count)
-      : units_(units), bank_(units.banks[exec.bank]), first_(first), count_(count) {
-    for (uint32_t n = exec.prologue * kColumns; n < exec.end * kColumns; ++n)
-      steps_[n] = Step::decode(&units.programs[first][n * kStepWords]);
-    for (uint32_t c = 0; c < kColumns; ++c) {
-      Column& column = columns_[c];
-      std::copy_n(units.registers[c], kRegisters, column.words);
-      for (uint32_t r = 0; r < kRegisters; ++r) column.registers[r] = &column.words[r];
-      for (int n : {0, 1}) column.results[n] = {&column.words[kRegisters + n]};
-      column.held = &units.held[c];
+  Execution(Units& units, const Exec& exec)
+      : units_(units), bank_(units.banks[exec.bank]), count_(exec.units), held_(View::of(units.held)) {
+    for (uint32_t r = 0; r < kRegisters; ++r) {
+      registers_[r] = &values_[r];
+      values_[r] = units.registers[r];
     }
+    recent_.value = &values_[kRegisters];
+    older_.value = &values_[kRegisters + 1];
   }
 
-  // Returns the ops issued. The order below gives each path the latency that the ISA states.
-  INLINE uint32_t run(const Slot& slot) {
+  // Takes the ports' addresses in column 0. The order below gives each path the ISA's latency.
+  INLINE void run(const Step& step, uint32_t a_address, uint32_t b_address, bool first, bool last) {
     static_assert(kAddendLatency == 1 && kOperandLatency == 2 && kIndexLatency == 3);
     static_assert(kStoreDelay == 2);
-    const Step& step = steps_[slot.step * kColumns + slot.column];
-    Column& column = columns_[slot.column];
-    const uint32_t a_address = slot.pointers[step.port_a.pointer] + step.port_a.offset;
-    const uint32_t b_address = slot.pointers[step.port_b.pointer] + step.port_b.offset;
-
-    const Word* port_a = read(step.port_a.access, a_address, *column.registers[step.index], 0);
-    if (column.older->store) {
-      if (port_a) port_a = &(spare_[0] = *port_a);
-    } else if (auto* word = read(step.port_b.access, b_address, *column.registers[step.index], 1)) {
-      column.held = word;
-      if (word == &spare_[1]) column.keep_held();
+    const Value& index = *registers_[step.index];
+    View port_a = View::of(zero_);
+    if (older_.store == Access::IDLE) {
+      for (uint32_t c = 0; c < kColumns; ++c) read(step.port_a, a_address, index, c, 0, port_a);
+      for (uint32_t c = 0; c < kColumns; ++c) read(step.port_b, b_address, index, c, 1, held_);
+    } else {
+      // A column's read sees the stores of the columns before it.
+      for (uint32_t c = 0; c < kColumns; ++c) {
+        read(step.port_a, a_address, index, c, 0, port_a);
+        store(c, port_a);
+      }
     }
-    retire(slot.column);
+    const uint32_t stores = step.op == Op::NOP ? Access::IDLE : store_of(step.port_b.access, last);
+    if (stores >= Access::SCATTER_LOW)
+      for (uint32_t c = 0; c < kColumns; ++c)
+        older_.indices[c] = index.halves[2 * c + stores - Access::SCATTER_LOW];
+    retire();
 
-    Result& result = *column.older;
     if (step.op != Op::NOP) {
-      const auto word = [&](uint32_t source) -> const Word& {
-        if (source >= Source::REGISTER) return *column.registers[source - Source::REGISTER];
-        if (source == Source::PORT_A && port_a) return *port_a;
-        if (source == Source::PORT_B) return *column.held;
-        if (source == Source::LINE) return units_.line[slot.column];
-        if (source != Source::IMMEDIATE) return zero_;
-        immediate_.set(0, kPadded, step.immediate * 0x100000001ull);
-        return immediate_;
+      const auto view = [&](uint32_t source) __attribute__((always_inline)) {
+        if (source >= Source::REGISTER) return View::of(*registers_[source - Source::REGISTER]);
+        if (source == Source::PORT_A) return port_a;
+        if (source == Source::PORT_B) return held_;
+        if (source == Source::LINE) return View::of(units_.line);
+        if (source != Source::IMMEDIATE) return View::of(zero_);
+        immediate_.fill(step.immediate);
+        return View::of(immediate_);
       };
-      const uint32_t c = step.clear && slot.first ? Source::ZERO : step.c;
-      const bool bypass = column.recent->write && c == Source::REGISTER + column.recent->target;
-      const Word& addend = bypass ? *column.recent->word : word(c);
-      compute(step, word(step.a.source), word(step.b.source), addend, *result.word);
-      const uint32_t access = step.port_b.access;
-      result.write = step.write;
-      result.send = step.send;
-      result.store = access == Access::STORE || (access == Access::STORE_LAST && slot.last);
-      result.target = step.target;
-      result.address = b_address % kBankWords;
+      const uint32_t c = step.clear && first ? Source::ZERO : step.c;
+      const bool bypass = recent_.write && c == Source::REGISTER + recent_.target;
+      const View addend = bypass ? View::of(*recent_.value) : view(c);
+      compute(step, view(step.a.source), view(step.b.source), addend, *older_.value);
+      older_.write = step.write;
+      older_.send = step.send;
+      older_.target = step.target;
+      older_.store = stores;
+      older_.address = b_address;
+      older_.column_stride = step.port_b.column_stride;
+      ops_ += kColumns * count_;
     }
-    std::swap(column.recent, column.older);
-    return step.op == Op::NOP ? 0 : count_;
+    std::swap(recent_, older_);
   }
 
-  // Lets one column's results in flight land, as an idle step does.
-  void idle(uint32_t column) {
-    retire(column);
-    std::swap(columns_[column].recent, columns_[column].older);
-  }
-
-  void save() const {
-    for (uint32_t c = 0; c < kColumns; ++c) {
-      for (uint32_t r = 0; r < kRegisters; ++r)
-        units_.registers[c][r].copy(*columns_[c].registers[r], first_, count_);
-      units_.held[c].copy(*columns_[c].held, first_, count_);
+  // Lets the results in flight land. Returns the ops issued.
+  uint64_t finish() {
+    for (uint32_t n = 0; n < kStoreDelay; ++n) {
+      View unused = View::of(zero_);
+      if (older_.store != Access::IDLE)
+        for (uint32_t c = 0; c < kColumns; ++c) store(c, unused);
+      retire();
+      std::swap(recent_, older_);
     }
+    for (uint32_t r = 0; r < kRegisters; ++r) units_.registers[r].take(*registers_[r], count_);
+    held_.rescue(nullptr, copies_[1]);
+    units_.held.take(copies_[1], count_);
+    return ops_;
   }
 
  private:
+  // A step's result, on its way to where it goes.
   struct Result {
-    Word* word;
-    bool write = false, send = false, store = false;
-    uint32_t target = 0, address = 0;
+    Row* indices;  // Of a scatter, for each column.
+    Value* value = nullptr;
+    bool write = false, send = false;
+    uint32_t target = 0, store = Access::IDLE, address = 0, column_stride = 0;
   };
 
-  struct Column {
-    Word words[kRegisters + 2];
-    Word kept;
-    const Word* held;  // Where port B read it, until that word is about to change.
-    Word* registers[kRegisters];
-    Result results[2];
-    Result *recent = &results[0], *older = &results[1];  // From one step ago, and two.
-
-    void keep_held() { held = &(kept = *held); }
-  };
-
-  struct Halves {
-    const Bits* of[2];
-  };
-
-  const Word* read(uint32_t access, uint32_t address, const Word& index, int port) {
-    if (access == Access::READ) return &bank_[address % kBankWords];
-    if (access != Access::LOOKUP) return nullptr;
-    for (int unit = first_; unit < first_ + count_; ++unit)
-      spare_[port].set(unit, 1, bank_[(address + index.halves[port][unit]) % kBankWords].get(unit));
-    return &spare_[port];
+  static INLINE uint32_t store_of(uint32_t access, bool last) {
+    if (access == Access::STORE_LAST) return last ? Access::STORE : Access::IDLE;
+    const bool scatters = access == Access::SCATTER_LOW || access == Access::SCATTER_HIGH;
+    return scatters || access == Access::STORE ? access : Access::IDLE;
   }
 
-  INLINE void retire(uint32_t c) {
-    Result& result = *columns_[c].older;
-    if (result.store) {
-      for (Column& column : columns_)
-        if (column.held == &bank_[result.address]) column.keep_held();
-      bank_[result.address].copy(*result.word, first_, count_);
+  // `side` is 0 for port A and 1 for port B.
+  INLINE void read(const Port& port, uint32_t address, const Value& index, uint32_t column,
+                   uint32_t side, View& into) {
+    address += column * port.column_stride;
+    const Row** halves = into.halves + 2 * column;
+    if (port.access == Access::READ) {
+      halves[0] = port.shared ? &bank_.shared(address) : &bank_.own(address, 0);
+      halves[1] = halves[0] + !port.shared;
+    } else if (port.access == Access::LOOKUP) {
+      halves[0] = &copies_[side].halves[2 * column];
+      halves[1] = halves[0] + !port.shared;
+      look_up(port.shared, address, index.halves[2 * column + side], &copies_[side].halves[2 * column]);
     }
-    if (result.send)
-      units_.line[c].copy(*result.word, first_, std::min<int>(count_, kUnits - 1 - first_), 1);
-    if (result.write) std::swap(result.word, columns_[c].registers[result.target]);
-    result.write = result.send = result.store = false;
+  }
+
+  void look_up(bool shared, uint32_t address, const Row& index, Row* halves) {
+    for (uint32_t unit = 0; unit < count_; ++unit) {
+      const uint32_t at = address + index.units[unit];
+      halves[0].units[unit] = (shared ? bank_.shared(at) : bank_.own(at, 0)).units[unit];
+      if (!shared) halves[1].units[unit] = bank_.own(at, 1).units[unit];
+    }
+  }
+
+  void store(uint32_t column, View& port_a) {
+    const uint32_t address = older_.address + column * older_.column_stride;
+    const Row* result = &older_.value->halves[2 * column];
+    const Row* changing = older_.store == Access::STORE ? &bank_.own(address, 0) : nullptr;
+    port_a.rescue(changing, copies_[0]);
+    held_.rescue(changing, copies_[1]);
+    if (changing) {
+      for (uint32_t half : {0, 1}) bank_.own(address, half).take(result[half], count_);
+      return;
+    }
+    const uint32_t half = older_.store - Access::SCATTER_LOW;
+    const Row& index = older_.indices[column];
+    for (uint32_t unit = 0; unit < count_; ++unit)
+      bank_.own(address + index.units[unit], half).units[unit] = result[half].units[unit];
+  }
+
+  INLINE void retire() {
+    if (older_.send)
+      for (uint32_t n = 0; n < kHalves; ++n)
+        memcpy(units_.line.halves[n].units + 1, older_.value->halves[n].units,
+               4 * std::min(count_, kUnits - 1));
+    if (older_.write) std::swap(older_.value, registers_[older_.target]);
+    older_.write = older_.send = false;
+    older_.store = Access::IDLE;
   }
 
   static INLINE bool is_fp16(const Operand& operand) {
     return operand.conversion == Format::FP16_LOW || operand.conversion == Format::FP16_HIGH;
   }
 
-  static INLINE Halves swizzled(const Operand& operand, const Word& word) {
-    const int low = operand.swizzle == Swizzle::HIGH || operand.swizzle == Swizzle::SWAP;
-    const int high = operand.swizzle == Swizzle::HIGH || operand.swizzle == Swizzle::OWN;
-    return {word.vectors(low), word.vectors(high)};
-  }
-
-  static INLINE Halves converted(const Operand& operand, Halves in, bool is_a, Word& into) {
-    const auto each = [&](auto convert) -> Halves {
-      const int last = in.of[0] != in.of[1];
-      for (int half = 0; half <= last; ++half)
-        for (int n = 0; n < kVectors; ++n) into.vectors(half)[n] = convert(in.of[half][n]);
-      return {into.vectors(0), into.vectors(last)};
-    };
-    if (operand.conversion == Format::FP16_LOW) return each([](Bits x) { return from_fp16(x); });
-    if (operand.conversion == Format::FP16_HIGH)
-      return each([](Bits x) { return from_fp16(x >> 16); });
-    if (operand.conversion == Format::INT32 && is_a)
-      return each([](Bits x) { return from_int32(x); });
-    return in;
-  }
-
-  INLINE void compute(const Step& step, const Word& a_word, const Word& b_word, const Word& c, Word& result) {
-    Halves a = swizzled(step.a, a_word), b = swizzled(step.b, b_word);
+  static INLINE void convert(uint32_t format, View& view, Value& into) {
     const auto each = [&](auto apply) {
-      for (int half : {0, 1})
-        for (int n = 0; n < kVectors; ++n)
-          result.vectors(half)[n] = apply(a.of[half][n], b.of[half][n], c.vectors(half)[n], half);
+      const Row* previous = nullptr;
+      for (uint32_t half = 0; half < kHalves; ++half) {
+        const Row* in = view.halves[half];
+        view.halves[half] = in == previous ? view.halves[half - 1] : &into.halves[half];
+        if (in == previous) continue;
+        for (int n = 0; n < kVectors; ++n) into.halves[half].vectors()[n] = apply(in->vectors()[n]);
+        previous = in;
+      }
     };
-    // All of an F16 matmul is this op, which is quicker with its conversions kept in registers.
-    if (step.op == Op::FMA && is_fp16(step.a) && is_fp16(step.b)) {
-      const int a_shift = step.a.conversion == Format::FP16_HIGH ? 16 : 0;
-      const int b_shift = step.b.conversion == Format::FP16_HIGH ? 16 : 0;
-      return each([=](Bits x, Bits y, Bits z, bool) {
-        return fused(widened(x >> a_shift), widened(y >> b_shift), z);
-      });
+    if (format == Format::FP16_LOW) each([](Bits x) { return from_fp16(x); });
+    if (format == Format::FP16_HIGH) each([](Bits x) { return from_fp16(x >> 16); });
+    if (format == Format::INT32) each([](Bits x) { return from_int32(x); });
+  }
+
+  INLINE void compute(const Step& step, View a, View b, const View& c, Value& result) {
+    const auto each = [&](auto apply) {
+      for (uint32_t half = 0; half < kHalves; ++half) {
+        const Bits *x = a.halves[half]->vectors(), *y = b.halves[half]->vectors();
+        const Bits* z = c.halves[half]->vectors();
+        for (int n = 0; n < kVectors; ++n)
+          result.halves[half].vectors()[n] = apply(x[n], y[n], z[n], half % 2);
+      }
+    };
+    if (step.b.conversion != Format::INT32) convert(step.b.conversion, b, converted_[1]);
+    // All of an F16 matmul is this op, which is quicker with a's conversion kept in registers.
+    if (step.op == Op::FMA && is_fp16(step.a)) {
+      const int shift = step.a.conversion == Format::FP16_HIGH ? 16 : 0;
+      return each([=](Bits x, Bits y, Bits z, bool) { return fused(widened(x >> shift), y, z); });
     }
-    a = converted(step.a, a, true, converted_[0]);
-    b = converted(step.b, b, false, converted_[1]);
+    convert(step.a.conversion, a, converted_[0]);
     with_op(step.op, each);
   }
 
   Units& units_;
-  Word* const bank_;
-  const int first_, count_;
-  Column columns_[kColumns];
-  Word zero_{}, immediate_, spare_[2]{}, converted_[2];
-  Step steps_[kSteps * kColumns];
+  Bank& bank_;
+  const uint32_t count_;
+  uint64_t ops_ = 0;
+  Value values_[kRegisters + 2];  // The registers and the two results, which trade places.
+  Value copies_[2]{};             // Of what ports A and B read.
+  Value converted_[2];
+  Row zero_{}, immediate_, indices_[2][kColumns];
+  Value* registers_[kRegisters];
+  View held_;
+  Result recent_{indices_[0]}, older_{indices_[1]};  // From one step ago, and two.
 };
 
-// Returns the ops issued.
-inline uint64_t execute(Units& units, const Exec& exec, const Range& range) {
-  const size_t from = exec.prologue * kColumns * kStepWords;
-  const size_t bytes = (exec.end - exec.prologue) * kColumns * kStepWords * 8;
-  std::vector<std::unique_ptr<Group>> groups;
-  for (uint32_t first = 0, next = 1; next <= exec.units; ++next) {
-    if (next < exec.units && !memcmp(&units.programs[first][from], &units.programs[next][from], bytes))
-      continue;
-    groups.push_back(std::make_unique<Group>(units, exec, first, next - first));
-    first = next;
-  }
-
+// Runs a valid EXEC. Returns the ops issued.
+inline uint64_t execute(Units& units, const Exec& exec) {
   [[maybe_unused]] const FlushedOperands flushing;
-  uint64_t ops = 0;
-  uint32_t pointers[kPointers];
-  for (uint32_t p = 0; p < kPointers; ++p) pointers[p] = range.pointers[p].base;
-  const auto advance = [&](int loop) {
-    for (uint32_t p = 0; p < kPointers; ++p) pointers[p] += range.pointers[p].increments[loop];
-  };
-  for (uint32_t outer = 0; outer < exec.trips[2]; ++outer) {
-    for (uint32_t middle = 0; middle < exec.trips[1]; ++middle) {
-      if (outer || middle) advance(middle ? 1 : 2);
-      for (uint32_t inner = 0; inner < exec.trips[0]; ++inner) {
-        if (inner) advance(0);
-        const bool first = inner == 0, last = inner == exec.trips[0] - 1;
-        const uint32_t end = last ? exec.end : exec.epilogue;
-        for (uint32_t step = first ? exec.prologue : exec.body; step < end; ++step)
-          for (uint32_t column = 0; column < kColumns; ++column)
-            for (auto& group : groups) ops += group->run({step, column, first, last, pointers});
+  Execution execution(units, exec);
+  uint32_t trips[kLoops] = {};
+  uint32_t starts[kSteps][2];  // The ports' addresses in the inner loop's first trip.
+  for (uint32_t from = exec.setup;; from = exec.prologue) {
+    for (uint32_t n = from; n < exec.end; ++n)
+      for (uint32_t side : {0, 1}) {
+        const Port& port = side ? units.program[n].port_b : units.program[n].port_a;
+        starts[n][side] = port.offset;
+        for (uint32_t loop = 1; loop < kLoops; ++loop) starts[n][side] += trips[loop] * port.strides[loop];
+      }
+    for (uint32_t trip = 0; trip < exec.trips[0]; ++trip) {
+      const bool first = trip == 0, last = trip == exec.trips[0] - 1;
+      for (uint32_t n = first ? from : exec.body; n < (last ? exec.end : exec.epilogue); ++n) {
+        const Step& step = units.program[n];
+        execution.run(step, starts[n][0] + trip * step.port_a.strides[0],
+                      starts[n][1] + trip * step.port_b.strides[0], first, last);
       }
     }
+    uint32_t loop = 1;
+    while (loop < kLoops && ++trips[loop] == exec.trips[loop]) trips[loop++] = 0;
+    if (loop == kLoops) return execution.finish();
   }
-  for (uint32_t slot = 0; slot < kStoreDelay * kColumns; ++slot)
-    for (auto& group : groups) group->idle(slot % kColumns);
-  for (auto& group : groups) group->save();
-  return ops;
 }

@@ -1,7 +1,6 @@
 """What the simulators in C++ share: their sources, their builds and their link."""
 
 from .design import design_file
-from .isa_header import isa_header
 from .link import (
     MEMORY_BYTES,
     MEMORY_LATENCY,
@@ -18,7 +17,6 @@ __all__ = [
     "MEMORY_LATENCY",
     "NativeLink",
     "design_file",
-    "isa_header",
     "lane_headers",
     "simulated_config",
     "sources_beside",

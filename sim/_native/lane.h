@@ -17,5 +17,16 @@ EXPORT bool lane_write(Lane* lane, uint32_t address, uint32_t value) {
   return lane->write(address, value);
 }
 
-// Whether the lane is still busy after `clocks` more.
-EXPORT bool lane_run(Lane* lane, uint64_t clocks) { return lane->run(clocks); }
+// Memory's latency, and its clocks for a beat with kCostBits of fraction.
+EXPORT void lane_set_memory(Lane* lane, uint32_t latency, uint64_t beat_cost) {
+  lane->set_memory(latency, beat_cost);
+}
+
+// The clocks since the ring, or zero if the lane is idle.
+EXPORT uint64_t lane_now(Lane* lane) { return lane->now(); }
+
+// Runs to the clock `until`, to the list's end, or to a SYNC that must wait for other lanes.
+EXPORT State lane_run(Lane* lane, uint64_t until) { return lane->run(until); }
+
+// Ends the lane's SYNC in the clock in which the last lane came to its own.
+EXPORT void lane_release(Lane* lane, uint64_t time) { lane->release(time); }

@@ -1,30 +1,44 @@
 """What the `model` and `rtl` links share: lanes in a C++ library, on one memory."""
 
 import ctypes
+import enum
 import threading
 from abc import abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import c_bool, c_uint32, c_uint64, c_void_p
+from ctypes import c_bool, c_int, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from ...drivers import DeviceError, Link
+from ...drivers._runtime import MemoryClocks, MemorySpeed, unpack
 from ...rtl import Config
-from ...rtl._register_map import LANE_BYTES
+from ...rtl._register_map import LANE_BYTES, Control, Register
 
 MEMORY_BYTES = 2 << 30  # Only the pages in use take any of the host's.
-MEMORY_LATENCY = 32  # Clocks from a read's address to its data, and from a write to its response.
+MEMORY_LATENCY = MemorySpeed().latency
+_NEVER = 1 << 62  # Clocks.
 
 _SIGNATURES = {
     "lane_create": (c_void_p, c_void_p, c_uint64),
     "lane_destroy": (None, c_void_p),
     "lane_read": (c_uint64, c_void_p, c_uint32),
     "lane_write": (c_bool, c_void_p, c_uint32, c_uint32),
-    "lane_run": (c_bool, c_void_p, c_uint64),
+    "lane_set_memory": (None, c_void_p, c_uint32, c_uint64),
+    "lane_now": (c_uint64, c_void_p),
+    "lane_run": (c_int, c_void_p, c_uint64),
+    "lane_release": (None, c_void_p, c_uint64),
 }
+
+
+class _State(enum.IntEnum):
+    """As in `lane_state.h`."""
+
+    IDLE = 0
+    RUNNING = 1
+    AT_SYNC = 2
 
 
 def simulated_config(options: Mapping[str, Any], port: str | None) -> Config:
@@ -40,11 +54,14 @@ def sources_beside(module_file: str, *names: str) -> dict[str, str]:
 
 def lane_headers() -> dict[str, str]:
     """The C++ that every simulated lane includes."""
-    return sources_beside(__file__, "lane.h", "simd.h")
+    return sources_beside(__file__, "lane.h", "lane_state.h", "simd.h")
 
 
 class NativeLink(Link):
-    """Each lane runs on its own thread, a slice at a time so that Ctrl-C gets through."""
+    """Each lane runs on its own thread, a slice at a time so that Ctrl-C gets through.
+
+    Each counts clocks from its own ring, so lanes that meet at a SYNC were rung at the same time.
+    """
 
     _SLICE_UNIT_CLOCKS: int
 
@@ -59,6 +76,8 @@ class NativeLink(Link):
         self._lanes = [create(self._bytes.ctypes.data, memory_bytes) for _ in range(config.lanes)]
         self._slice = self._SLICE_UNIT_CLOCKS // config.units
         self._turns = [threading.Lock() for _ in self._lanes]
+        self._config = config
+        self._rung: set[int] = set()  # Since all the lanes were last seen idle.
 
     @staticmethod
     @abstractmethod
@@ -76,7 +95,11 @@ class NativeLink(Link):
         return value
 
     def write_register(self, address: int, value: int) -> None:
-        if not self._call("lane_write", *self._decode(address), value):
+        lane, offset = self._decode(address)
+        if offset == Register.CONTROL and unpack(Control, value)["ring"]:
+            self._rung.add(lane)
+            self.simulate_memory(self.memory_speed)
+        if not self._call("lane_write", lane, offset, value):
             raise DeviceError(f"the lane does not answer a write to register 0x{address:X}")
 
     def read_memory(self, address: int, size: int) -> np.ndarray:
@@ -87,30 +110,49 @@ class NativeLink(Link):
     def write_memory(self, address: int, data: np.ndarray) -> None:
         self.read_memory(address, data.size)[:] = data
 
+    def simulate_memory(self, speed: MemorySpeed) -> None:
+        clocks = MemoryClocks.of(speed, self._config, max(len(self._rung), 1))
+        self.memory_speed = speed
+        for lane in range(len(self._lanes)):
+            self._call("lane_set_memory", lane, *clocks)
+
     def wait(self, clocks: int) -> None:
-        abandoned = threading.Event()
-
-        def run(lane: int) -> None:
-            for done in range(0, clocks, self._slice):
-                is_busy = self._call("lane_run", lane, min(self._slice, clocks - done))
-                if not is_busy or abandoned.is_set():
-                    return
-
-        # No thread is kept between waits, because a forked child would not have it.
-        with ThreadPoolExecutor(len(self._turns), "lane") as threads:
-            try:
-                others = [threads.submit(run, lane) for lane in range(1, len(self._lanes))]
-                run(0)
-                for other in others:
-                    other.result()
-            finally:
-                abandoned.set()
+        """A lane at a SYNC keeps its clock until all have come, and stays busy if they do not."""
+        deadline = min(self._latest() + clocks, _NEVER)
+        while (states := self._run(deadline)) == {_State.AT_SYNC}:
+            last_arrival = self._latest()
+            for lane in range(len(self._lanes)):
+                self._call("lane_release", lane, last_arrival)
+        if states == {_State.IDLE}:
+            self._rung.clear()
 
     def close(self) -> None:
         while self._lanes:
             with self._turns[len(self._lanes) - 1]:
                 self._library.lane_destroy(self._lanes.pop())
         self._bytes = np.empty(0, np.uint8)
+
+    def _latest(self) -> int:
+        return max(self._call("lane_now", lane) for lane in range(len(self._lanes)))
+
+    def _run(self, deadline: int) -> set[_State]:
+        """Run each lane as far as it goes alone."""
+        abandoned = threading.Event()
+
+        def run(lane: int) -> _State:
+            while True:
+                until = min(self._call("lane_now", lane) + self._slice, deadline)
+                state = _State(self._call("lane_run", lane, until))
+                if state != _State.RUNNING or until == deadline or abandoned.is_set():
+                    return state
+
+        # No thread is kept between waits, because a forked child would not have it.
+        with ThreadPoolExecutor(len(self._lanes), "lane") as threads:
+            try:
+                others = [threads.submit(run, lane) for lane in range(1, len(self._lanes))]
+                return {run(0), *(other.result() for other in others)}
+            finally:
+                abandoned.set()
 
     def _call(self, function: str, lane: int, *arguments: int) -> int:
         # After Ctrl-C, a lane's thread may still be in its last slice.

@@ -1,31 +1,37 @@
 // One Verilated lane, with its clock, its register port and its memory.
+#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <memory>
 
 #include "Vlane.h"
 #include "isa.h"
+#include "lane_state.h"
 #include "line.h"
 
-// An AXI4 subordinate that moves a beat a clock each way, after a fixed latency.
+// An AXI4 subordinate. It books its time for each burst when it gets the address, so reads and
+// writes share one bandwidth. A read's beat comes `latency` after its turn, and a write's is taken
+// from its turn on. The response comes `latency` after the last.
 class Memory {
  public:
   Memory(uint8_t* bytes, uint64_t size) : bytes_(bytes), size_(size) {}
 
+  void set(uint32_t latency, uint64_t beat_cost) { latency_ = latency, beat_cost_ = beat_cost; }
+
   // Before a rising edge: takes what the lane offers.
   void sample(const Vlane& lane) {
-    if (lane.m_axi_rvalid && lane.m_axi_rready && reads_.front().advance()) reads_.pop_front();
+    if (lane.m_axi_rvalid && lane.m_axi_rready && advance(reads_.front())) reads_.pop_front();
     if (lane.m_axi_bvalid && lane.m_axi_bready) responses_.pop_front();
-    if (lane.m_axi_arvalid)
-      reads_.push_back({lane.m_axi_araddr, lane.m_axi_arlen + 1u, now_ + kMemoryLatency});
-    if (lane.m_axi_awvalid) writes_.push_back({lane.m_axi_awaddr, lane.m_axi_awlen + 1u, 0});
+    if (lane.m_axi_arvalid) reads_.push_back(book(lane.m_axi_araddr, lane.m_axi_arlen + 1u));
+    if (lane.m_axi_awvalid) writes_.push_back(book(lane.m_axi_awaddr, lane.m_axi_awlen + 1u));
     if (lane.m_axi_wvalid && lane.m_axi_wready) {
       Burst& burst = writes_.front();
-      if (holds(burst)) memcpy(bytes_ + burst.address, &lane.m_axi_wdata, kBeatBytes);
+      if (holds(burst)) store(burst.address, &lane.m_axi_wdata, lane.m_axi_wstrb);
       else burst.response = kDecodeError;
-      if (burst.advance()) {
-        burst.due = now_ + kMemoryLatency;
-        responses_.push_back(burst);
+      // A last beat out of its place is the lane's error, which no memory could make sense of.
+      if (lane.m_axi_wlast != (burst.beats == 1)) burst.response = kSubordinateError;
+      if (advance(burst)) {
+        responses_.push_back({now_ + latency_, burst.response});
         writes_.pop_front();
       }
     }
@@ -35,10 +41,10 @@ class Memory {
   // After it: shows the next beat and response.
   void drive(Vlane& lane) const {
     lane.m_axi_arready = lane.m_axi_awready = 1;
-    lane.m_axi_wready = !writes_.empty();
+    lane.m_axi_wready = !writes_.empty() && writes_.front().turn() <= now_;
     lane.m_axi_bvalid = !responses_.empty() && responses_.front().due <= now_;
-    if (lane.m_axi_bvalid) lane.m_axi_bresp = responses_.front().response;
-    lane.m_axi_rvalid = !reads_.empty() && reads_.front().due <= now_;
+    if (lane.m_axi_bvalid) lane.m_axi_bresp = responses_.front().code;
+    lane.m_axi_rvalid = !reads_.empty() && reads_.front().turn() + latency_ <= now_;
     if (lane.m_axi_rvalid) {
       const Burst& burst = reads_.front();
       if (holds(burst)) memcpy(&lane.m_axi_rdata, bytes_ + burst.address, kBeatBytes);
@@ -48,26 +54,50 @@ class Memory {
   }
 
  private:
-  static constexpr uint32_t kBeatBytes = 8 * kBeatWords, kDecodeError = 3;
+  static constexpr uint32_t kBeatBytes = 8 * kBeatWords, kSubordinateError = 2, kDecodeError = 3;
 
   struct Burst {
     uint64_t address;
     uint32_t beats;
-    uint64_t due;
+    uint64_t beat_end;  // Of the time booked for the next beat, with kCostBits of fraction.
     uint8_t response = 0;
 
-    bool advance() {
-      address += kBeatBytes;
-      return --beats == 0;
-    }
+    uint64_t turn() const { return (beat_end >> kCostBits) - 1; }
   };
+
+  struct Response {
+    uint64_t due;
+    uint8_t code;
+  };
+
+  Burst book(uint64_t address, uint32_t beats) {
+    const uint64_t start = std::max(booked_, now_ << kCostBits);
+    booked_ = start + beats * beat_cost_;
+    return {address, beats, start + beat_cost_};
+  }
+
+  // Whether that was its last beat.
+  bool advance(Burst& burst) const {
+    burst.address += kBeatBytes;
+    burst.beat_end += beat_cost_;
+    return --burst.beats == 0;
+  }
 
   bool holds(const Burst& burst) const { return burst.address + kBeatBytes <= size_; }
 
+  // Other lanes' threads may be writing the bytes that have no strobe.
+  void store(uint64_t address, const void* beat, uint32_t strobes) {
+    if (strobes == ~0u >> (32 - kBeatBytes)) return void(memcpy(bytes_ + address, beat, kBeatBytes));
+    for (uint32_t n = 0; n < kBeatBytes; ++n)
+      if (strobes >> n & 1) bytes_[address + n] = static_cast<const uint8_t*>(beat)[n];
+  }
+
   uint8_t* const bytes_;
   const uint64_t size_;
-  uint64_t now_ = 0;
-  std::deque<Burst> reads_, writes_, responses_;
+  uint64_t latency_ = 1, beat_cost_ = 1 << kCostBits;
+  uint64_t now_ = 0, booked_ = 0;
+  std::deque<Burst> reads_, writes_;
+  std::deque<Response> responses_;
 };
 
 class Lane {
@@ -114,15 +144,27 @@ class Lane {
     return false;
   }
 
-  // Polls the status, as a host would.
-  bool run(uint64_t clocks) {
-    for (const uint64_t end = clocks_ + clocks; clocks_ < end;)
-      if (!(read(Register::STATUS) >> Status::kBusyAt & 1)) return false;
-    return true;
+  void set_memory(uint32_t latency, uint64_t beat_cost) { memory_.set(latency, beat_cost); }
+
+  uint64_t now() const { return now_; }
+
+  State run(uint64_t until) {
+    for (; lane_.busy; tick()) {
+      if (lane_.at_sync && release_ == kUnreleased) return State::AT_SYNC;
+      if (now_ >= until) return State::RUNNING;
+    }
+    tick();  // The counters are a clock behind.
+    return State::IDLE;
+  }
+
+  void release(uint64_t time) {
+    release_ = time;
+    drive_barrier();
   }
 
  private:
   static constexpr int kPatience = 64;
+  static constexpr uint64_t kUnreleased = ~uint64_t{0};
 
   static VerilatedContext* single_threaded(VerilatedContext& context) {
     context.threads(1);
@@ -136,6 +178,7 @@ class Lane {
   }
 
   void tick() {
+    const bool was_busy = lane_.busy;
 #ifdef SEPARATE_LINE
     // AXI allows no path from an input to an output within a clock, so the outputs are settled.
     memory_.sample(lane_);
@@ -150,14 +193,18 @@ class Lane {
     lane_.eval();
 #endif
     memory_.drive(lane_);
-    ++clocks_;
+    now_ = was_busy && lane_.busy ? now_ + 1 : 0;
+    if (!lane_.at_sync) release_ = kLanes == 1 ? 0 : kUnreleased;
+    drive_barrier();
   }
+
+  void drive_barrier() { lane_.all_at_sync = lane_.at_sync && now_ >= release_; }
 
   VerilatedContext context_;
   Vlane lane_;
   Memory memory_;
   std::unique_ptr<Line> line_;
-  uint64_t clocks_ = 0;
+  uint64_t now_ = 0, release_ = kUnreleased;
 };
 
 #include "lane.h"

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ...drivers._host import cache, native
+from ...drivers._runtime import isa_header
 from ...rtl import Config
 from ...rtl._lane import UNIT_MODULE
 from ...rtl._top import LANE_MODULE
@@ -12,7 +13,6 @@ from .._native import (
     MEMORY_BYTES,
     NativeLink,
     design_file,
-    isa_header,
     lane_headers,
     sources_beside,
     verilated_library,

@@ -12,19 +12,20 @@ from cocotbext.axi import AxiResp
 from ...drivers import DeviceError
 from ...drivers._runtime import Lanes, pack, unpack
 from ...rtl import _register_map
-from ...rtl._isa import COLUMNS, COMMAND_BYTES, Access, Fault, Op, Opcode, Source
+from ...rtl._isa import COLUMNS, COMMAND_BYTES, Access, Basing, Element, Fault, Op, Opcode, Source
 from ...rtl._register_map import LANE_BYTES, Control, Counter, Register, Status
 from ...rtl._top import manager_names
 from .._model import ModelLink
 from ..verification._bad_programs import bad_programs
 from ..verification._operands import real_halves
-from ..verification._program import MEMORY_BYTES, Program
+from ..verification._program import MEMORY_BYTES, Program, dimension
 from ..verification._random_programs import RandomProgram
-from ..verification._sessions import compare, session
+from ..verification._sessions import TIMED_COUNTERS, compare
 from ._bench import Bench, bench_test, clocks
 from ._link import TopLink
 
-_SMALLEST_BANK = 512  # Words.
+_MOST_ELEMENTS = 400  # In a random transfer.
+_ENDLESS = (0, 0, 0, 1, 1), (2**16 - 1, 2**16 - 1)  # An EXEC's bounds and trips.
 _LIST_REGISTERS = (Register.LIST_ADDRESS, Register.LIST_LENGTH)
 
 
@@ -40,7 +41,9 @@ class _Rig:
         self.real = real_halves(bench.trace)
 
     def builder(self) -> RandomProgram:
-        return RandomProgram(self._bench.config, self._bench.rng, self.real)
+        builder = RandomProgram(self._bench.config, self._bench.rng, self.real, self.lane)
+        builder.most_elements = _MOST_ELEMENTS
+        return builder
 
     async def read(self, register: int) -> int:
         return await self.link.read(self.lane * LANE_BYTES + register)
@@ -48,11 +51,11 @@ class _Rig:
     async def write(self, register: int, value: int, size: int = 4) -> None:
         await self.link.write(self.lane * LANE_BYTES + register, value, size)
 
-    async def ring(self, program: Program) -> None:
-        await bridge(program.ring)(self.link, self.lane)
-
     async def compare(self, programs: Iterable[Program], *, timed: bool) -> None:
-        count = await bridge(compare)(programs, self.link, self._model, lane=self.lane, timed=timed)
+        # Here, unlike in the model, lanes are rung one after another.
+        ring_counters = frozenset({"CYCLES", "WAITS"} if self._bench.config.lanes > 1 else ())
+        ignored = ring_counters if timed else TIMED_COUNTERS
+        count = await bridge(compare)(programs, self.link, self._model, ignored=ignored)
         self._bench.checks += count
 
     def roughened(self, programs: Iterable[Program]) -> Iterator[Program]:
@@ -64,26 +67,21 @@ class _Rig:
         self.link.misbehave()
 
     async def check_that_it_works(self) -> None:
-        """A list with every command, whose result depends on nothing that went before."""
-        builder, units = self.builder(), self._bench.config.units
-        words, addends = builder.words(units * COLUMNS), builder.words(32)
-        step = {"op": Op.ADD, "a": {"source": Source.PORT_A}, "c": Source.REGISTER}
-        ports = {"port_a": Access.READ, "port_b": Access.STORE}
-        builder.configure(
-            [
-                step
-                | {port: {"access": access, "offset": column} for port, access in ports.items()}
-                for column in range(COLUMNS)
-            ]
-        )
-        builder.transfer(Opcode.REGV, addends, span=units)
-        builder.transfer(Opcode.LOAD, words, chunk=COLUMNS)
-        builder.append({"opcode": Opcode.RANGE})
-        builder.execute((0, 0, 1, 1), (1, 1, 1))
-        at = builder.drain(words.size, chunk=COLUMNS)
-        result = await bridge(builder.build().run)(self.link, self.lane)
-        sums = words.view(np.uint32) + np.tile(addends[::8], units).view(np.uint32)
-        actual = result.memory[at : at + words.nbytes]
+        """A list whose result depends on nothing that went before."""
+        builder, cells = self.builder(), 2 * self._bench.config.units
+        elements, addend = builder.elements(cells * COLUMNS), int(builder.elements(1)[0])
+        setup = {"op": Op.ADD, "a": {"source": Source.IMMEDIATE}, "immediate": addend, "write": 1}
+        body = {"op": Op.ADD, "a": {"source": Source.PORT_A}, "c": Source.REGISTER}
+        for port, access in (("port_a", Access.READ), ("port_b", Access.STORE)):
+            body[port] = {"access": access, "column_stride": 1}
+        builder.configure([setup, body])
+        builder.set_bases([builder.place(elements)] * 8)
+        across = dimension(cells, 4 * COLUMNS, 1, across=True)
+        builder.transfer(Opcode.LOAD, 0, 4 * COLUMNS, across, basing=Basing.FIXED)
+        builder.execute((0, 1, 1, 2, 2))
+        at = builder.drain_cells(COLUMNS)
+        result = await bridge(builder.build().run)(self.link)
+        actual, sums = result.memory[at : at + elements.nbytes], elements + np.uint32(addend)
         self._bench.check("the next list's result", actual.tobytes().hex(), sums.tobytes().hex())
 
     async def check_reset_values(self) -> None:
@@ -140,21 +138,24 @@ async def registers(bench: Bench) -> None:
 async def random_programs(bench: Bench) -> None:
     """With the `rtl` link's memory, every counter equals the model's. Then the bus turns rough."""
     rig, count = await _started(bench), bench.scaled(6)
-    programs = session(bench.config, bench.rng, 2 * count, rig.real)
-    await rig.compare(itertools.islice(programs, 1 + count), timed=True)
-    await rig.compare(rig.roughened(programs), timed=False)
+    await rig.compare([rig.builder().fill()], timed=True)
+    await rig.compare((rig.builder().work() for _ in range(count)), timed=True)
+    await rig.compare(rig.roughened(rig.builder().work() for _ in range(count)), timed=False)
 
 
 @bench_test
 async def rough_bus(bench: Bench) -> None:
-    rig, words = await _started(bench), range(_SMALLEST_BANK)
-    builders = [rig.builder() for _ in range(1 + bench.scaled(12))]
+    """Transfers alone, many of which depend on one another through memory."""
+    rig = await _started(bench)
+    builders = [rig.builder() for _ in range(1 + bench.scaled(8))]
+    everywhere = {"element": Element.ZERO, "shared": 1, "span": bench.config.units}
     for bank in (0, 1):
-        data = builders[0].words(len(words))
-        builders[0].transfer(Opcode.LOAD, data, bank=bank, span=bench.config.units)
+        size = 4 * builders[0].bank_words
+        for offset in (0, size // 4):
+            builders[0].transfer(Opcode.LOAD, 0, size, bank=bank, offset=offset, **everywhere)
     for builder in builders:
-        builder.add_transfer(Opcode.LOAD, words[:64])
-        builder.add_transfer(Opcode.DRAIN, words)
+        for opcode in (Opcode.LOAD, Opcode.DRAIN) * 3:
+            builder.add_transfer(opcode)
     await rig.compare(rig.roughened(builder.build() for builder in builders), timed=False)
     await rig.check_that_it_works()
 
@@ -171,41 +172,44 @@ async def bad_commands(bench: Bench) -> None:
 @bench_test
 async def bus_errors(bench: Bench) -> None:
     rig = await _started(bench)
-    places = (None, Opcode.LOAD, Opcode.DRAIN)  # None is the fetch of the list.
+    places = (None, Opcode.CONF, Opcode.RANGE, Opcode.LOAD, Opcode.DRAIN)  # None is the fetch.
     for opcode, response in itertools.product(places, (AxiResp.SLVERR, AxiResp.DECERR)):
-        builder = rig.builder()
-        builder.add_range()
-        builder.add_transfer(opcode or Opcode.REGV, range(32))
-        transfer = builder.commands[-1]
-        builder.drain(COLUMNS)
+        builder, size = rig.builder(), 4 * COMMAND_BYTES
+        builder.set_bases(range(8))
+        builder.transfer(opcode or Opcode.LOAD, address := builder.stale(size), size)
+        builder.drain_cells(COLUMNS)
         fault = Fault[f"{'WRITE' if opcode == Opcode.DRAIN else 'READ'}_{response.name}"]
         program = builder.build(fault, index=1 if opcode else 0)
-        if opcode:
-            rig.memory.fail_once_in(transfer["address"], 8 * transfer["words"], response)
-        else:
-            rig.memory.fail_once_in(program.list_address, 3 * COMMAND_BYTES, response)
-        await bridge(program.run)(rig.link, rig.lane)
+        if not opcode:
+            address, size = program.lists[rig.lane].address, 3 * COMMAND_BYTES
+        rig.memory.fail_once_in(address, size, response)
+        await bridge(program.run)(rig.link)
         bench.check("the bus's being idle", rig.memory.is_idle, True, fault=fault)
     await rig.check_that_it_works()
 
 
 @bench_test
 async def stop(bench: Bench) -> None:
-    """In the list's last EXEC, and in one that the list still waits for."""
+    """In the list's last EXEC, in one that the list waits for, in a transfer, and at a SYNC."""
     rig = await _started(bench)
-    for count in (1, 3):
-        builder = rig.builder()
-        for _ in range(count):
-            builder.execute((0, 0, 1, 1), (2**16 - 1, 2**16 - 1, 1))
-        program = builder.build(Fault.STOPPED, index=min(count, 2))
-        await rig.ring(program)
+    last_exec, awaited_exec, load, drain, sync = (rig.builder() for _ in range(5))
+    for builder in (last_exec, awaited_exec, awaited_exec, awaited_exec):
+        builder.execute(*_ENDLESS)
+    for builder, opcode in ((load, Opcode.LOAD), (drain, Opcode.DRAIN)):
+        builder.transfer(opcode, builder.stale(8), 8, dimension(1000), dimension(1000))
+    sync.append({"opcode": Opcode.SYNC})
+    indices = {last_exec: 1, awaited_exec: 1, load: 0, drain: 0}
+    for builder, index in (indices | ({sync: 0} if bench.config.lanes > 1 else {})).items():
+        program = builder.build(Fault.STOPPED, index)
+        await bridge(program.ring)(rig.link)
         await clocks(200)
         await rig.write(Register.CONTROL, pack(Control, {"ring": 1}))  # A busy lane ignores it.
         bench.check("the clocks' being kept", await rig.read(Counter.CYCLES) > 200, True)
         bench.check("busy", unpack(Status, await rig.read(Register.STATUS))["busy"], 1)
         await rig.write(Register.CONTROL, pack(Control, {"stop": 1}))
         await bridge(rig.link.wait)(1000)
-        await bridge(program.result)(rig.link, rig.lane)
+        await bridge(program.result)(rig.link)
+        bench.check("the bus's being idle", rig.memory.is_idle, True)
     await rig.write(Register.CONTROL, pack(Control, {"stop": 1}))  # An idle lane forgets it.
     await rig.check_that_it_works()
 
@@ -224,8 +228,9 @@ async def reset_in_mid_transfer(bench: Bench) -> None:
     def run(program: Program) -> str:
         lanes = Lanes(rig.link)
         rig.link.write_memory(program.base, program.image)
+        address, commands = program.lists[rig.lane]
         try:
-            lanes.run([(program.list_address, len(program.commands))], program.most_clocks)
+            lanes.run([(address, len(commands))], program.most_clocks)
         except DeviceError as error:
             return str(error)
         return "nothing"
@@ -233,11 +238,10 @@ async def reset_in_mid_transfer(bench: Bench) -> None:
     for number in range(bench.scaled(4) + 1):
         builder = rig.builder()
         builder.configure(builder.steps(1))
-        builder.add_range()
-        builder.execute((0, 0, 1, 1), (2**16 - 1, 1, 1))
+        builder.execute((0, 0, 0, 1, 1), [2**16 - 1])
         opcode = (Opcode.DRAIN, Opcode.LOAD)[number % 2]
-        builder.transfer(opcode, builder.words(_SMALLEST_BANK), bank=1)
-        builder.drain(COLUMNS)
+        builder.transfer(opcode, builder.stale(1000, 1), 1000, dimension(8), bank=1)
+        builder.drain_cells(COLUMNS)
         cocotb.start_soon(reset_later())
         report = await bridge(run)(builder.build())
         bench.check("the driver's report of a reset", "reset" in report, True, report=report)

@@ -1,18 +1,21 @@
 """Memory behind an AXI4 manager, which checks every burst that it is sent."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import cocotb
 import numpy as np
 from cocotb.queue import Queue
+from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiBurstType, AxiBus, AxiResp, axi_channels
 
 from .._native import MEMORY_LATENCY
 from ._bench import Bench, clocks, now
 
 _PAGE_BYTES = 4096
+_ADDRESS_FIELDS = ("addr", "len", "size", "burst", "id", "prot", "cache")
+_OFFERS = {"ar": _ADDRESS_FIELDS, "aw": _ADDRESS_FIELDS, "w": ("data", "strb", "last")}
 _PIPELINE_CLOCKS = 1.5  # Of a latency, spent in cocotbext-axi's channels.
 
 
@@ -42,6 +45,9 @@ class BusMemory:
         self._b = axi_channels.AxiBSource(bus.write.b, *wires)
         self._channels: list[Any] = [self._ar, self._r, self._aw, self._w, self._b]
         self._bench = bench
+        self._prefix = prefix
+        self._is_watched = False
+        self._late_side = ""
         self._data = data
         self._beat_bytes = bench.config.bus_bits // 8
         self._latencies = (MEMORY_LATENCY, MEMORY_LATENCY + 1)
@@ -56,14 +62,22 @@ class BusMemory:
         return self._open_bursts == 0 and self._w.empty() and self._r.idle() and self._b.idle()
 
     def misbehave(self) -> None:
-        """Choose new back-pressure, idle cycles and latency."""
+        """Choose new back-pressure, idle cycles and latency, and when bursts take effect.
+
+        AXI orders no read against a write, so either may touch memory as late as its answer.
+        Call it only while the bus is idle.
+        """
         throttle(self._channels, self._bench.rng)
         self._latencies = (2, int(self._bench.rng.choice([3, 10, 80])))
+        self._late_side = self._bench.rng.choice(["reads", "writes"])
+        if not self._is_watched:
+            cocotb.start_soon(self._watch_offers())
+            self._is_watched = True
 
     def fail_once_in(self, address: int, size: int, response: AxiResp) -> None:
         """One beat of those bytes gets `response` the next time that it is read or written."""
-        beat = int(self._bench.rng.integers(size // self._beat_bytes))
-        self._failures[address + beat * self._beat_bytes] = response
+        byte = address + int(self._bench.rng.integers(size))
+        self._failures[byte - byte % self._beat_bytes] = response
 
     def restart(self) -> None:
         """Forget every burst, as a reset does."""
@@ -79,30 +93,36 @@ class BusMemory:
 
     async def _read(self, answers: Queue) -> None:
         while True:
-            addresses = self._burst(await self._ar.recv(), "ar")
-            beats = [
-                axi_channels.AxiRTransaction(
-                    rdata=int.from_bytes(self._beat(address).tobytes(), "little"),
-                    rresp=self._response(address),
-                    rlast=address == addresses[-1],
-                )
-                for address in addresses
-            ]
-            answers.put_nowait((self._due(), beats))
+            beats = self._read_beats(self._burst(await self._ar.recv(), "ar"))
+            answers.put_nowait((self._due(), beats if self._late_side == "reads" else list(beats)))
+
+    def _read_beats(self, addresses: range) -> Iterator[Any]:
+        for address in addresses:
+            yield axi_channels.AxiRTransaction(
+                rdata=int.from_bytes(self._beat(address).tobytes(), "little"),
+                rresp=self._response(address),
+                rlast=address == addresses[-1],
+            )
 
     async def _write(self, answers: Queue) -> None:
         while True:
             addresses = self._burst(await self._aw.recv(), "aw")
-            responses = [self._response(address) for address in addresses]
-            for address, response in zip(addresses, responses, strict=True):
-                beat: Any = await self._w.recv()
-                actual = {"wlast": int(beat.wlast), "wstrb": int(beat.wstrb)}
-                wanted = {"wlast": int(address == addresses[-1]), "wstrb": 2**self._beat_bytes - 1}
+            beats: list[Any] = [await self._w.recv() for _ in addresses]
+            for address, beat in zip(addresses, beats, strict=True):
+                actual = {"wlast": int(beat.wlast), "any strobe": int(beat.wstrb) != 0}
+                wanted = {"wlast": int(address == addresses[-1]), "any strobe": True}
                 self._bench.check("a beat", actual, wanted, address=address)
-                if response == AxiResp.OKAY:
-                    data = int(beat.wdata).to_bytes(self._beat_bytes, "little")
-                    self._beat(address)[:] = np.frombuffer(data, np.uint8)
-            answers.put_nowait((self._due(), [axi_channels.AxiBTransaction(bresp=max(responses))]))
+            answer = self._written(addresses, beats)
+            answers.put_nowait((self._due(), answer if self._late_side == "writes" else [*answer]))
+
+    def _written(self, addresses: range, beats: list[Any]) -> Iterator[Any]:
+        responses = [self._response(address) for address in addresses]
+        for address, beat, response in zip(addresses, beats, responses, strict=True):
+            if response == AxiResp.OKAY:
+                data = np.frombuffer(int(beat.wdata).to_bytes(self._beat_bytes, "little"), np.uint8)
+                strobed = int(beat.wstrb) >> np.arange(self._beat_bytes) & 1 == 1
+                self._beat(address)[strobed] = data[strobed]
+        yield axi_channels.AxiBTransaction(bresp=max(responses))
 
     async def _answer(self, answers: Queue, channel: Any) -> None:
         while True:
@@ -113,11 +133,28 @@ class BusMemory:
                 channel.send_nowait(transaction)
             self._open_bursts -= 1
 
+    async def _watch_offers(self) -> None:
+        """What the manager offers must stay, unchanged, until it is taken."""
+        bench, waiting = self._bench, dict[str, dict[str, int]]()
+
+        def sample(channel: str, name: str) -> int:
+            return bench.sample(f"{self._prefix}_{channel}{name}")
+
+        while True:
+            await RisingEdge(bench.dut.clk)
+            for channel, names in _OFFERS.items():
+                before = waiting.pop(channel, None)
+                waits = sample(channel, "valid") and not sample(channel, "ready")
+                if (before or waits) and not bench.sample("rst"):
+                    offer = {name: sample(channel, name) for name in ("valid", *names)}
+                    bench.check(f"the offer on {channel}", offer, before or offer)
+                    waiting |= {channel: offer} if waits else {}
+
     def _burst(self, request: Any, channel: str) -> range:
         """The address of each beat."""
         wanted = {"size": self._beat_bytes.bit_length() - 1, "burst": int(AxiBurstType.INCR)}
         wanted |= {"id": 0, "prot": 0, "cache": 0b0011}
-        fields = {name: int(getattr(request, channel + name)) for name in (*wanted, "addr", "len")}
+        fields = {name: int(getattr(request, channel + name)) for name in _ADDRESS_FIELDS}
         start = fields["addr"]
         stop = start + (fields["len"] + 1) * self._beat_bytes
         check = self._bench.check

@@ -4,110 +4,147 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from ...drivers._runtime import pack, unpack
 from ...rtl import _isa
-from ...rtl._isa import COLUMNS, Access, Op, ops_with
-from ...rtl._line import Pointers, Sent, Slot
-from ...rtl._pe import LATENCY
+from ...rtl._config import beat_words
+from ...rtl._isa import COLUMNS, Access, Op, Source, ops_with
+from ...rtl._line import DecodedStep, Sent, Slot
+from ...rtl._lmm import Place
+from ...rtl._pipeline import PE_CLOCKS
 from ..verification._operands import real_halves
-from ..verification._pe_reference import Effects, PeReference
-from ..verification._program import Fields, encode_steps
+from ..verification._pe_reference import Bank, Effects, PeReference, Turn, shared_place
 from ..verification._random_programs import RandomProgram
+from ..verification._random_transfers import ADDRESSES
+from ..verification._runs import Fields
 from ._bench import Bench, bench_test
 
-_ADDRESSES = 2**_isa.ADDRESS_BITS
-_SLOT_FIELDS = ("valid", "column", "step", "first", "last")
+_HALVES_STORED = {Access.STORE: 0b11, Access.SCATTER_LOW: 0b01, Access.SCATTER_HIGH: 0b10}
 
 
-class _Turn(NamedTuple):
-    slot: Fields
-    step: Fields | None
+class _Flight(NamedTuple):
+    """A slot on its way through the PE. The step of an idle one is noise."""
+
+    turn: Turn
     received: int | None
-    effects: Effects
+    effects: Effects | None
 
 
 @bench_test
 async def random_steps(bench: Bench) -> None:
     source = RandomProgram(bench.config, bench.rng, real_halves(bench.trace))
-    program, registers = source.steps(_isa.STEPS), source.words(_isa.REGISTER_WORDS).tolist()
-    # Step 0 runs first, to give port B and the line a known word.
-    program[:COLUMNS] = [step | {"op": Op.NOP} for step in program[:COLUMNS]]
-    for step in program[:COLUMNS]:
-        step["port_b"]["access"] = Access.READ
-    memory = source.words(_ADDRESSES).tolist()
-    reference = PeReference(ops_with(bench.config.features), registers, memory.copy())
-    await _set_up(bench, encode_steps(program).tolist(), registers)
+    bank = source.elements(2 * source.bank_words).reshape(1, -1, 2)
+    reference = PeReference(ops_with(bench.config.features), 1, beat_words(bench.config))
+    reference_bank, words = bank.copy(), source.elements(512).view(np.uint64).tolist()
+    inputs = ("slot", "step", "received", "received_word", "lmm_a_word", "lmm_b_word")
+    bench.drive(**dict.fromkeys(inputs, 0))
+    await bench.reset()
 
-    in_flight: deque[_Turn] = deque(maxlen=LATENCY)
+    in_flight: deque[_Flight] = deque(maxlen=PE_CLOCKS + 1)
     replies: dict[str, int] = {}
-    for slot, received in _slots(source, bench.scaled(1500)):
-        if len(in_flight) == LATENCY:
-            _check(bench, in_flight[0])
+    for turn, is_valid in _turns(source, bench.scaled(1500)):
+        received = source.draw.choice(words) if source.draw.random() < 0.5 else None
+        arriving = None if received is None else np.array([received], np.uint64).view(np.uint32)
+        if is_valid:
+            effects = reference.run(turn, reference_bank, arriving)
+        else:
+            effects = reference.idle(turn.column, reference_bank, arriving)
+        in_flight.append(_Flight(turn, received, effects))
+        if len(in_flight) > PE_CLOCKS:
+            _check(bench, in_flight[0], bank.shape[1])
+        if len(in_flight) >= PE_CLOCKS:  # The unit before this one is a clock ahead.
+            ahead = in_flight[-PE_CLOCKS]
+            sent = {"valid": ahead.received is not None, "column": ahead.turn.column}
+            bench.drive(received=pack(Sent, sent), received_word=ahead.received or 0)
         bench.drive(**replies)
-        replies = _access_lmm(bench, memory)
-        step = program[slot["step"] * COLUMNS + slot["column"]] if slot["valid"] else None
-        in_flight.append(_Turn(slot, step, received, reference.run(step, slot, received)))
-        bench.drive(
-            slot=pack(Slot, {name: slot[name] for name in _SLOT_FIELDS}),
-            pointers=pack(Pointers, slot["pointers"]),
-        )
-        if len(in_flight) == LATENCY:  # The unit before this one is a clock ahead.
-            turn = in_flight[0]
-            sent = {"valid": turn.received is not None, "column": turn.slot["column"]}
-            bench.drive(received=pack(Sent, sent), received_word=turn.received or 0)
+        replies = _access_lmm(bench, bank)
+        slot = {"valid": is_valid, "column": turn.column}
+        bench.drive(slot=pack(Slot, slot), step=pack(DecodedStep, _decoded(turn)))
         await bench.tick()
 
 
-async def _set_up(bench: Bench, program: list[int], registers: list[int]) -> None:
-    inputs = ("slot", "pointers", "received", "received_word", "lmm_a_word", "lmm_b_word")
-    bench.drive(**dict.fromkeys((*inputs, "write_program", "write_register"), 0))
-    await bench.reset()
-    for enable, words in (("write_program", program), ("write_register", registers)):
-        for address, word in enumerate(words):
-            bench.drive(**{enable: 1}, setup_address=address, setup_word=word)
-            await bench.tick()
-        bench.drive(**{enable: 0})
-
-
-def _slots(source: RandomProgram, steps: int) -> Iterator[tuple[Fields, int | None]]:
-    """Each slot, and what the previous unit sends in it. Steps come in any order."""
-    draw, words = source.draw, source.words(256).tolist()
-    for number in range(steps + LATENCY):
-        is_opening = number < _isa.OPERAND_LATENCY
-        slot = {
-            "valid": is_opening or (number < steps and draw.random() < 0.95),
-            "step": 0 if is_opening else draw.randrange(_isa.STEPS),
-            "first": draw.random() < 0.5,
-            "last": draw.random() < 0.5,
-            "pointers": [(base + draw.randrange(4)) % _ADDRESSES for base in source.bases],
-        }
+def _turns(source: RandomProgram, count: int) -> Iterator[tuple[Turn, bool]]:
+    """Each slot's turn, and whether it is valid. The last few steps let the others end."""
+    for number, step in enumerate(source.steps(count + PE_CLOCKS)):
+        is_valid = number < count and source.draw.random() < 0.95
+        trips, last = [source.draw.randrange(2) for _ in range(_isa.LOOPS)], number % 3 == 0
         for column in range(COLUMNS):
-            sends = is_opening or draw.random() < 0.5
-            yield slot | {"column": column}, draw.choice(words) if sends else None
+            yield Turn(step, column, trips, last), is_valid
 
 
-def _access_lmm(bench: Bench, memory: list[int]) -> dict[str, int]:
-    """The words for the next clock. A port that does not read gets noise."""
-    replies = {
-        f"lmm_{port}_word": memory[bench.sample(f"lmm_{port}_address")]
-        if bench.sample(f"lmm_{port}_read")
-        else memory[bench.checks % _ADDRESSES]
-        for port in "ab"
+def _decoded(turn: Turn) -> Fields:
+    """What the head of the lane makes of a step."""
+    step, issues = turn.step, turn.step["op"] != Op.NOP
+    access = step["port_b"]["access"]
+    access = Access.STORE if access == Access.STORE_LAST and turn.last else access
+    ports = {
+        name: {
+            "address": turn.address(name) % ADDRESSES,
+            "shared": step[name]["shared"],
+            "read": step[name]["access"] in (Access.READ, Access.LOOKUP),
+            "indexed": step[name]["access"]
+            in (Access.LOOKUP, Access.SCATTER_LOW, Access.SCATTER_HIGH),
+        }
+        for name in ("port_a", "port_b")
     }
-    if bench.sample("lmm_b_write"):
-        memory[bench.sample("lmm_b_address")] = bench.sample("lmm_b_result")
+    return {
+        **{name: step[name] for name in ("immediate", "op", "a", "b", "target", "index")},
+        **ports,
+        "c": Source.ZERO if step["clear"] and turn.trips[0] == 0 else step["c"],
+        "write": issues and step["write"],
+        "send": issues and step["send"],
+        "stores": _HALVES_STORED.get(access, 0) if issues else 0,
+    }
+
+
+def _access_lmm(bench: Bench, bank: Bank) -> dict[str, int]:
+    """The words for the next clock. A port that does not read gets noise."""
+    replies, size = {}, bank.shape[1]
+    for port in "ab":
+        place = unpack(Place, bench.sample(f"lmm_{port}"))
+        if not bench.sample(f"lmm_{port}_read"):
+            halves = bank[0, bench.checks % size]
+        elif place["shared"]:
+            word, half = shared_place(np.array(place["address"]), bank, beat_words(bench.config))
+            halves = bank[0, word, [half, half]]
+        else:
+            halves = bank[0, place["address"] % size]
+        replies[f"lmm_{port}_word"] = _word(halves)
+    for half, (address, element) in _stored(bench, size).items():
+        bank[0, address, half] = element
     return replies
 
 
-def _check(bench: Bench, turn: _Turn) -> None:
-    effects, actual, expected = turn.effects, {}, {}
+def _stored(bench: Bench, size: int) -> dict[int, tuple[int, int]]:
+    """By half: the word that the PE stores to in this clock, and what it stores."""
+    if not (halves := bench.sample("lmm_b_write")):
+        return {}
+    place, result = unpack(Place, bench.sample("lmm_b")), bench.sample("lmm_b_result")
+    bench.check("a store's being shared", place["shared"], 0)
+    return {
+        half: (place["address"] % size, result >> 32 * half & 0xFFFFFFFF)
+        for half in (0, 1)
+        if halves >> half & 1
+    }
+
+
+def _check(bench: Bench, flight: _Flight, size: int) -> None:
+    turn, effects = flight.turn, flight.effects
+    actual: Fields = {"stored": _stored(bench, size)}
+    expected: Fields = {"stored": {}}
+    operands = {}
     if (sent := unpack(Sent, bench.sample("sent")))["valid"]:
         actual |= {"column": sent["column"], "sent": bench.sample("sent_word")}
-    if effects.sent:
-        expected |= {"column": turn.slot["column"], "sent": effects.result}
-    if bench.sample("lmm_b_write"):
-        actual |= {"address": bench.sample("lmm_b_address"), "stored": bench.sample("lmm_b_result")}
-    if effects.stored_at is not None:
-        expected |= {"address": effects.stored_at, "stored": effects.result}
-    operands = {"a": effects.a, "b": effects.b, "c": effects.c}
-    bench.check("the PE's output", actual, expected, **operands, step=turn.step, slot=turn.slot)
+    if effects:
+        operands = {"a": _word(effects.a), "b": _word(effects.b), "c": _word(effects.c)}
+        if turn.step["send"]:
+            expected |= {"column": turn.column, "sent": _word(effects.result)}
+        if effects.stored_at is not None:
+            address, result = int(effects.stored_at[0]), effects.result[0].tolist()
+            expected["stored"] = {half: (address, result[half]) for half in effects.stored_halves}
+    bench.check("the PE's output", actual, expected, **operands, step=_decoded(turn))
+
+
+def _word(halves: np.ndarray) -> int:
+    return int.from_bytes(halves.tobytes(), "little")

@@ -8,9 +8,10 @@ from numpy.random import Generator
 
 from ...drivers import DeviceError, Link
 from ...rtl import Config
-from ...rtl._isa import COLUMNS, Access, Format, Op, Opcode, Source, ops_with
+from ...rtl._isa import COLUMNS, Access, Format, Op, Source, ops_with
 from . import _operands
-from ._program import Builder, Fields
+from ._program import Builder
+from ._runs import Fields
 from ._softfloat import Bits, result_of
 
 BATCH = 1 << 19  # Cases in one list.
@@ -76,23 +77,24 @@ def check_cases(cases: Cases, config: Config, *links: Link) -> int:
     count, block = len(cases.a), 2 * width * config.units
     operands = [np.resize(x, count + -count % block) for x in (cases.a, cases.b, cases.c)]
     builder.configure(_steps(cases, width))
-    builder.append({"opcode": Opcode.RANGE, "pointers": [{"increments": [COLUMNS]}]})
-    blocks = np.stack([x.view(np.uint64).reshape(-1, config.units, width) for x in operands], 2)
+    # By block, cell, operand and element.
+    blocks = np.stack([x.reshape(-1, config.units, width, 2).swapaxes(2, 3) for x in operands], 3)
 
     # Each block is loaded while the one before it runs.
     outputs = []
     for number in range(len(blocks) + 1):
         bank = number % 2
         if number < len(blocks):
-            builder.transfer(Opcode.LOAD, blocks[number].ravel(), bank=bank, chunk=3 * width)
-            builder.execute((0, 0, 2, 2), (width // COLUMNS, 1, 1), bank=bank)
+            builder.load_cells(blocks[number].reshape(-1, 3 * width), bank=bank)
+            builder.execute((0, 0, 0, 2, 2), [width // COLUMNS], bank=bank)
         if number:
-            outputs.append(builder.drain(block // 2, bank=1 - bank, offset=3 * width, chunk=width))
+            outputs.append(builder.drain_cells(width, bank=1 - bank, offset=3 * width))
     program, expected = builder.build(), cases.expected()
 
     for link in links:
         memory = program.run(link).memory
-        actual = np.concatenate([memory[at : at + 4 * block] for at in outputs]).view(np.uint32)
+        drained = np.concatenate([memory[at : at + 4 * block] for at in outputs]).view(np.uint32)
+        actual = drained.reshape(-1, 2, width).swapaxes(1, 2).ravel()
         for n in np.flatnonzero(actual[:count] != expected)[:1]:
             raise DeviceError(
                 f"on {type(link).__name__}, {cases.op.name} in half {n % 2} gives"
@@ -110,8 +112,9 @@ def _either(rng: Generator, floats: Bits) -> Bits:
 def _steps(cases: Cases, width: int) -> list[Fields]:
     """The first step reads c into a register and b into port B; the second reads a, and stores."""
 
-    def port(access: Access, quarter: int, column: int) -> Fields:
-        return {"access": access, "offset": quarter * width + column}
+    def port(access: Access, quarter: int) -> Fields:
+        walk = {"offset": quarter * width, "column_stride": 1, "strides": [COLUMNS]}
+        return {"access": access} | walk
 
     fetch = {"op": Op.ADD, "a": {"source": Source.PORT_A}, "write": 1}
     compute = {
@@ -121,7 +124,6 @@ def _steps(cases: Cases, width: int) -> list[Fields]:
         "c": Source.REGISTER,
     }
     return [
-        step | {"port_a": port(Access.READ, a, column), "port_b": port(access, b, column)}
+        step | {"port_a": port(Access.READ, a), "port_b": port(access, b)}
         for step, a, access, b in ((fetch, 2, Access.READ, 1), (compute, 0, Access.STORE, 3))
-        for column in range(COLUMNS)
     ]

@@ -1,163 +1,264 @@
-"""A command list with its buffers, built from the ISA alone so that it owes the driver nothing."""
+"""Command lists with their buffers, built from the ISA alone: they owe the driver nothing."""
 
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...drivers import DeviceError, Link
-from ...drivers._runtime import as_bytes, pack, unpack
+from ...drivers._runtime import MemorySpeed, as_bytes, pack, unpack
 from ...rtl import Config, _isa
-from ...rtl._config import beat_words
 from ...rtl._isa import Fault, Opcode
 from ...rtl._register_map import LANE_BYTES, Control, Counter, Register, Status
+from ._runs import ELEMENT_BYTES, Fields, Run, runs_of
 
 MEMORY_BYTES = 2**32 - 2**24  # Every address bit is in use, and some addresses answer DECERR.
-_LAYOUTS = {Opcode.RANGE: _isa.Range, Opcode.EXEC: _isa.Exec}
+USUAL_SPEED = MemorySpeed()
+EXEC_PARTS = ("setup", "prologue", "body", "epilogue", "end")
+_BUS_ERRORS = (Fault.READ_SLVERR, Fault.READ_DECERR, Fault.WRITE_SLVERR, Fault.WRITE_DECERR)
+_TRANSFER = {"bank": 0, "shared": 0, "element": 0, "basing": 0, "base": 0, "cell": 0, "span": 1}
 
-Fields = dict[str, Any]
+
+class Command(NamedTuple):
+    fields: Fields
+    bases: Mapping[int, int]  # The base registers that it uses, as they will be when it runs.
+
+    def __str__(self) -> str:
+        opcode, fields = self.fields["opcode"], dict(self.fields)
+        name = Opcode(fields.pop("opcode")).name if opcode in list(Opcode) else "an unknown command"
+        if "dimensions" in fields:
+            fields["dimensions"] = [each for each in fields["dimensions"] if each["count"] != 1]
+        return " ".join([name, *(f"{key}={_shown(key, value)}" for key, value in fields.items())])
+
+    def encoded(self) -> int:
+        layout = _isa.Exec if self.fields["opcode"] == Opcode.EXEC else _isa.Transfer
+        return pack(layout, self.fields)
+
+
+class Listing(NamedTuple):
+    """One lane's list."""
+
+    address: int
+    commands: Sequence[Command]
 
 
 class Result(NamedTuple):
-    registers: dict[str, int]  # With the counters, by name.
+    registers: dict[int, dict[str, int]]  # Each lane's, with its counters, by name.
     memory: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`image` goes to `base`. It has the list and every buffer, with guard bytes around each."""
+    """`buffers` goes to `base`. It has guard bytes around each buffer, and room for the lists."""
 
     base: int
-    image: np.ndarray
-    commands: list[Fields]
-    list_address: int
+    buffers: np.ndarray
+    lists: Mapping[int, Listing]  # By lane.
     most_clocks: int
-    fault: Fault = Fault.NONE  # What the list must end with,
-    index: int = 0  # and at which command.
+    speed: MemorySpeed = USUAL_SPEED
+    fault: Fault = Fault.NONE  # What a program for one lane must end with,
+    index: int = 0  # and at which command. A bus error may be noticed later.
 
-    def ring(self, link: Link, lane: int = 0) -> None:
+    @functools.cached_property
+    def image(self) -> np.ndarray:
+        image = self.buffers.copy()
+        for address, commands in self.lists.values():
+            if 0 <= (start := address - self.base) < image.size:
+                encoded = as_bytes((each.encoded() for each in commands), _isa.COMMAND_BYTES)
+                image[start : start + encoded.size] = encoded
+        return image
+
+    def ring(self, link: Link) -> None:
+        if link.memory_speed != self.speed:
+            link.simulate_memory(self.speed)
         link.write_memory(self.base, self.image)
-        link.write_register(lane * LANE_BYTES + Register.LIST_ADDRESS, self.list_address)
-        link.write_register(lane * LANE_BYTES + Register.LIST_LENGTH, len(self.commands))
-        link.write_register(lane * LANE_BYTES + Register.CONTROL, pack(Control, {"ring": 1}))
+        for lane, (address, commands) in self.lists.items():
+            link.write_register(lane * LANE_BYTES + Register.LIST_ADDRESS, address)
+            link.write_register(lane * LANE_BYTES + Register.LIST_LENGTH, len(commands))
+            link.write_register(lane * LANE_BYTES + Register.CONTROL, pack(Control, {"ring": 1}))
 
-    def run(self, link: Link, lane: int = 0) -> Result:
-        """Raises `DeviceError` if the list ends wrongly, or changes a guard byte."""
-        self.ring(link, lane)
+    def run(self, link: Link) -> Result:
+        """Raises `DeviceError` if a list ends wrongly, or changes a guard byte."""
+        self.ring(link)
         link.wait(self.most_clocks)
-        return self.result(link, lane)
+        return self.result(link)
 
-    def result(self, link: Link, lane: int = 0) -> Result:
-        def read(address: int) -> int:
-            return link.read_register(lane * LANE_BYTES + address)
-
-        registers = {each.name: read(each) for each in Register}
-        registers |= {each.name: read(each) | read(each + 4) << 32 for each in Counter}
-        ending = unpack(Status, registers["STATUS"]) | {"command": registers["COMMAND"]}
-        wanted = {"busy": 0, "fault": self.fault.value, "command": self.index}
-        if ending != wanted:
-            command = self.commands[self.index] if self.fault else "a valid list"
-            raise DeviceError(f"the lane shows {ending}, not {wanted}, for {command}")
+    def result(self, link: Link) -> Result:
+        registers = {lane: _registers(link, lane) for lane in self.lists}
+        for lane, values in registers.items():
+            self._check_ending(lane, unpack(Status, values["STATUS"]), values["COMMAND"])
         memory = link.read_memory(self.base, self.image.size).copy()
         strays = memory != self.image
-        for _, start, stop in self._drains():
-            strays[start:stop] = False
+        for _, _, command, run in self._drained_runs():
+            start = run.address - self.base
+            strays[max(start, 0) : max(start + command["size"], 0)] = False
         if strays.any():
             raise DeviceError(f"the guard byte at 0x{self.base + strays.argmax():X} has changed")
         return Result(registers, memory)
 
     def origin(self, offset: int) -> str:
-        """Where the word at `offset` in the image was drained from."""
-        index, start = next(
-            (n, start) for n, start, stop in self._drains() if start <= offset < stop
+        """Where the byte at `offset` in the image was last drained from."""
+        address = self.base + offset
+        *_, (lane, index, drain, run) = (
+            (lane, index, drain, run)
+            for lane, index, drain, run in self._drained_runs()
+            if run.address <= address < run.address + drain["size"]
         )
-        drain = self.commands[index]
-        unit, word = divmod((offset - start) // 8, drain["chunk"])
+        element, byte = divmod(address - run.address, ELEMENT_BYTES[drain["element"]])
         return (
-            f"word {drain['offset'] + word} of bank {drain['bank']} in unit"
-            f" {drain['first_unit'] + unit}, as command {index} drains it,"
+            f"byte {byte} of {'shared' if drain['shared'] else 'own'} element"
+            f" {run.offset + element} of bank {drain['bank']} in cell {run.cell}, as command"
+            f" {index} of lane {lane} drains it to 0x{address:X},"
         )
 
-    def _drains(self) -> list[tuple[int, int, int]]:
-        """Each DRAIN's index, and its range in the image."""
-        return [
-            (index, start := command["address"] - self.base, start + 8 * command["words"])
-            for index, command in enumerate(self.commands[: self.index + 1])
-            if command["opcode"] == Opcode.DRAIN
-        ]
+    def __str__(self) -> str:
+        lines = [f"{self.speed}"]
+        for lane, (address, commands) in self.lists.items():
+            lines.append(f"lane {lane}, list at 0x{address:X}:")
+            for index, command in enumerate(commands):
+                lines.append(f"{index:4} {command}")
+                if command.bases:
+                    lines.append(f"       bases { {n: hex(x) for n, x in command.bases.items()} }")
+        return "\n".join(lines)
+
+    def _check_ending(self, lane: int, status: dict[str, int], index: int) -> None:
+        commands = self.lists[lane].commands
+        first = self.index if self.fault else len(commands)
+        last = len(commands) if self.fault in _BUS_ERRORS else first
+        wanted = {"busy": 0, "fault": self.fault.value}
+        if status != wanted or not first <= index <= last:
+            raise DeviceError(
+                f"lane {lane} shows {status} at command {index}, not {wanted} at {first}, for"
+                f" {commands[first] if self.fault else 'a valid list'}"
+            )
+
+    def _drained_runs(self) -> Iterator[tuple[int, int, Fields, Run]]:
+        stops = self.fault and self.fault not in _BUS_ERRORS
+        for lane, (_, commands) in self.lists.items():
+            for index, (fields, bases) in enumerate(commands[: self.index + 1 if stops else None]):
+                if fields["opcode"] == Opcode.DRAIN:
+                    yield from ((lane, index, fields, run) for run in runs_of(fields, bases))
 
 
 class Builder:
-    def __init__(self, config: Config, rng: np.random.Generator) -> None:
+    """Appends commands to the list of the lane `lane`, and buffers to one image."""
+
+    def __init__(self, config: Config, rng: np.random.Generator, lane: int = 0) -> None:
         self.config = config
         self.rng = rng
-        self.commands: list[Fields] = []
+        self.lane = lane
+        self.lists: dict[int, list[Command]] = {}
         # Images often cross a power of two, to make addresses carry, and share few host pages.
         boundary = int(rng.choice([0, 0xA000_0000, 0x5540_0000])) + 2 ** int(
             rng.choice([15, 20, 24, 29])
         )
-        self._base = boundary - 32 * int(rng.integers(512))
+        self.base = boundary - 32 * int(rng.integers(512))
         self._image = bytearray()
         self._clocks = 0
 
-    def place(self, data: np.ndarray, alignment: int = 0) -> int:
+    @property
+    def commands(self) -> list[Command]:
+        return self.lists.setdefault(self.lane, [])
+
+    def place(self, data: np.ndarray, alignment: int = 32) -> int:
         """Put `data` in the image after a guard, and return its address."""
-        alignment = alignment or 8 * beat_words(self.config)
-        self._guard(alignment * int(self.rng.integers(1, 9)) + -len(self._image) % alignment)
+        self._guard(int(self.rng.integers(1, 100)))
+        self._guard(-len(self._image) % alignment)
         self._image += data.tobytes()
-        return self._base + len(self._image) - data.nbytes
+        return self.base + len(self._image) - data.nbytes
 
-    def transfer(self, opcode: Opcode, words: np.ndarray, **fields: int) -> int:
-        """For a DRAIN, `words` is what memory holds before it. Returns their image offset."""
-        address = self.place(words)
-        defaults = {"bank": 0, "first_unit": 0, "span": 1, "offset": 0, "chunk": words.size}
-        self.append({"opcode": opcode, "address": address, "words": words.size} | defaults | fields)
-        self._clocks += 8 * words.size
-        return address - self._base
+    def stale(self, size: int, alignment: int = 32) -> int:
+        """The address of `size` random bytes."""
+        return self.place(np.frombuffer(self.rng.bytes(size), np.uint8), alignment)
 
-    def drain(self, words: int, **fields: int) -> int:
-        stale = self.rng.integers(2**64, size=words, dtype=np.uint64)
-        return self.transfer(Opcode.DRAIN, stale, **fields)
+    def transfer(
+        self,
+        opcode: Opcode,
+        address: int,
+        size: int,
+        *dimensions: Fields,
+        bases: Mapping[int, int] | None = None,
+        **fields: Any,
+    ) -> None:
+        padded = [*dimensions, *[dimension(1)] * (_isa.DIMENSIONS - len(dimensions))]
+        given = {"opcode": opcode, "address": address, "size": size, "offset": 0}
+        self.append(given | _TRANSFER | fields | {"dimensions": padded}, bases)
+        self._clocks += math.prod(each["count"] for each in padded) * (64 + size)
 
-    def configure(self, steps: list[Fields], first_step: int = 0) -> None:
-        """Give every unit `steps`, which has an entry for each column of each step."""
-        offset = first_step * _isa.COLUMNS * _isa.STEP_WORDS
-        self.transfer(Opcode.CONF, encode_steps(steps), offset=offset, span=self.config.units)
+    def load_cells(self, elements: np.ndarray, **fields: Any) -> None:
+        """`elements` is `uint32[cells, count]`."""
+        cells, size = len(elements), elements[0].nbytes
+        across = dimension(cells, size, 1, across=True)
+        self.transfer(Opcode.LOAD, self.place(elements), size, across, **fields)
 
-    def execute(self, bounds: tuple[int, ...], trips: tuple[int, ...], **fields: int) -> None:
-        parts = dict(zip(("prologue", "body", "epilogue", "end"), bounds, strict=True))
+    def drain_cells(self, count: int, **fields: Any) -> int:
+        """Drains `count` elements of every cell. Returns their offset in the image."""
+        cells, size = 2 * self.config.units, 4 * count
+        address = self.stale(cells * size)
+        self.transfer(Opcode.DRAIN, address, size, dimension(cells, size, 1, across=True), **fields)
+        return address - self.base
+
+    def configure(self, steps: Sequence[Fields], first_step: int = 0) -> None:
+        encoded = encode_steps(steps)
+        self.transfer(Opcode.CONF, self.place(encoded), encoded.size, offset=first_step)
+
+    def set_bases(self, values: Sequence[int], first: int = 0) -> None:
+        address = self.place(np.array(values, np.uint32))
+        self.transfer(Opcode.RANGE, address, 4 * len(values), offset=first)
+
+    def execute(self, bounds: Sequence[int], trips: Sequence[int] = (), **fields: Any) -> None:
+        trips = [*trips, *[1] * (_isa.LOOPS - len(trips))]
         defaults = {"opcode": Opcode.EXEC, "bank": 0, "units": self.config.units, "trips": trips}
-        self.append(defaults | parts | fields)
-        self._clocks += _isa.COLUMNS * (bounds[-1] - bounds[0]) * int(np.prod(trips))
+        self.append(defaults | dict(zip(EXEC_PARTS, bounds, strict=True)) | fields)
+        self._clocks += _isa.COLUMNS * (bounds[-1] - bounds[0]) * math.prod(trips)
 
-    def repeat(self, count: int) -> None:
-        """Do the last transfer `count` more times."""
-        for command in [self.commands[-1]] * count:
-            self.append(command)
-            self._clocks += 8 * command["words"]
-
-    def append(self, command: Fields) -> None:
-        self.commands.append(command)
+    def synchronise(self) -> None:
+        """A SYNC in every lane."""
+        for lane in range(self.config.lanes):
+            self.lists.setdefault(lane, []).append(Command({"opcode": Opcode.SYNC}, {}))
         self._clocks += 2000
 
-    def build(self, fault: Fault = Fault.NONE, index: int | None = None) -> Program:
-        encoded = (pack(_LAYOUTS.get(c["opcode"], _isa.Transfer), c) for c in self.commands)
-        address = self.place(as_bytes(encoded, _isa.COMMAND_BYTES), _isa.COMMAND_BYTES)
+    def append(self, fields: Fields, bases: Mapping[int, int] | None = None) -> None:
+        self.commands.append(Command(fields, bases or {}))
+        self._clocks += 2000
+
+    def build(
+        self, fault: Fault = Fault.NONE, index: int = 0, *, speed: MemorySpeed = USUAL_SPEED
+    ) -> Program:
+        lists = {
+            lane: Listing(self.stale(_isa.COMMAND_BYTES * len(commands)), commands)
+            for lane, commands in sorted((self.lists or {self.lane: []}).items())
+        }
         self._guard(_isa.COMMAND_BYTES)
-        return Program(
-            base=self._base,
-            image=np.frombuffer(self._image, np.uint8),
-            commands=self.commands,
-            list_address=address,
-            most_clocks=self._clocks + 2000,
-            fault=fault,
-            index=len(self.commands) if index is None else index,
-        )
+        slowness = 1 + speed.latency // 64 + int(32 * len(lists) / speed.bytes_per_clock)
+        buffers = np.frombuffer(self._image, np.uint8)
+        most_clocks = (self._clocks + 2000) * slowness
+        return Program(self.base, buffers, lists, most_clocks, speed, fault, index)
 
     def _guard(self, size: int) -> None:
         self._image += self.rng.bytes(size)
 
 
-def encode_steps(steps: list[Fields]) -> np.ndarray:
-    """`uint64`, as CONF takes them."""
-    return as_bytes((pack(_isa.Step, step) for step in steps), 8 * _isa.STEP_WORDS).view(np.uint64)
+def dimension(count: int, stride: int = 0, step: int = 0, *, across: bool = False) -> Fields:
+    width = _isa.Dimension.as_shape()["stride"].width
+    return {"count": count, "stride": stride % 2**width, "step": step, "across": int(across)}
+
+
+def encode_steps(steps: Sequence[Fields]) -> np.ndarray:
+    """`uint8`, as CONF takes them."""
+    return as_bytes((pack(_isa.Step, step) for step in steps), _isa.STEP_BYTES)
+
+
+def _registers(link: Link, lane: int) -> dict[str, int]:
+    def read(address: int) -> int:
+        return link.read_register(lane * LANE_BYTES + address)
+
+    registers = {each.name: read(each) for each in Register}
+    return registers | {each.name: read(each) | read(each + 4) << 32 for each in Counter}
+
+
+def _shown(key: str, value: Any) -> str:
+    return hex(value) if key == "address" else str(int(value) if isinstance(value, int) else value)

@@ -126,9 +126,9 @@ def test_what_it_cannot_run_is_refused(body, cause):
 @pytest.mark.parametrize(
     ("wiring", "changed"),
     [
-        (".up_ops(unit2__up__ops)", ".up_ops(unit1__up__ops)"),
+        (".up_sent(unit2__up__sent)", ".up_sent(unit1__up__sent)"),
         (".index(6'h02)", ".index(6'h03)"),
-        ("assign unit1__down__ops =", "assign m_axi_awid ="),
+        ("assign unit1__down__sent =", "assign m_axi_awid ="),
     ],
 )
 def test_a_line_that_is_no_plain_chain_is_refused(wiring, changed):
