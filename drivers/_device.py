@@ -1,83 +1,75 @@
 """The driver's public face."""
 
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import math
+import weakref
+from collections.abc import Iterable
 from importlib.metadata import entry_points
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 
 from ..rtl import Config
-from ._compiler import Kernel, MatmulType, Weights, matmul, run
-from ._host import DeviceError
-from ._runtime import Counters, Executor, Link
-from .kernels._matmul_types import MATMUL_TYPES
+from ._compiler import Runner, Tensor, Workspace
+from ._runtime import Counters, Executor, Link, MemorySpeed
+from .kernels import WeightFormat, Weights, library
+
+DEFAULT_CLOCK_MHZ = 840.0  # What the IMAX paper projects for 28 nm.
 
 
-class Device:
+class Device(Workspace):
     """The lanes behind a link. Bad arguments raise `ValueError`, and faults `DeviceError`."""
 
-    def __init__(self, link: Link, backend: str) -> None:
+    def __init__(self, link: Link, backend: str, *, clock_mhz: float = DEFAULT_CLOCK_MHZ) -> None:
+        self.clock_mhz = clock_mhz
         self._link = link
         self._backend = backend
         self._executor = Executor(link)
-        self._lock = threading.Lock()
-        self._is_open = True
+        self._repacked = weakref.WeakKeyDictionary[object, tuple[object, Weights]]()
+        super().__init__(self._executor.config, Runner(self._executor))
 
     @property
     def backend(self) -> str:
         return self._backend
 
     @property
-    def config(self) -> Config:
-        """What the hardware reports."""
-        return self._executor.config
-
-    @property
     def counters(self) -> Counters:
-        """Totals since the device was opened."""
+        """Totals since the device was opened, once what is pending has run."""
+        if self._is_open:
+            self.synchronize()
         return self._executor.counters
 
     @property
     def matmul_types(self) -> tuple[str, ...]:
         """The types of weights that this lane's features allow."""
-        can_expand = "bits" in self.config.features
-        return tuple(
-            name for name, type in MATMUL_TYPES.items() if can_expand or not type.expansions
-        )
+        return library.matmul_types(self)
 
-    def matmul(self, w: np.ndarray | Weights, x: np.ndarray, type: str | None = None) -> np.ndarray:
+    def matmul(
+        self,
+        w: np.ndarray | Tensor | Weights,
+        x: np.ndarray | Tensor,
+        type: str | WeightFormat | None = None,
+    ) -> Any:
         """`float32[..., N, M]`: each of x's N rows times each of w's M rows.
 
         `w` is in ggml's layout for `type`, or is a handle from `upload`, which knows its type.
-        `x` is `float32[..., N, K]`. Batch dimensions broadcast as in ggml.
+        `x` is `float32[..., N, K]`. Batch dimensions broadcast as in ggml. The result is a tensor if
+        either operand is one.
         """
-        if not isinstance(w, Weights):
-            w = Weights(w, self._type(type))
-        elif type is not None and self._type(type).name != w.type:
-            raise ValueError(f"these weights were uploaded as {w.type}, not {type}")
-        with self._in_use() as executor:
-            return matmul(executor, w, x)
+        if isinstance(w, Tensor) and w.dtype.kind != "f":
+            x = x if isinstance(x, Tensor) else self.tensor(x)
+            return library.matmul(self, self._repacked_once(w, type), x)
+        return library.matmul(self, w, x, type)
 
-    def upload(self, w: np.ndarray, type: str) -> Weights:
+    def upload(self, w: np.ndarray | Tensor, type: str | WeightFormat) -> Weights:
         """A handle for `matmul`. It is packed once, and stays in device memory if it fits."""
-        with self._in_use() as executor:
-            return Weights(w, self._type(type), executor)
-
-    def run(self, kernel: Kernel, /, *arguments: Any, **named: Any) -> Any:
-        """The kernel's results, as arrays, for each row of its arguments.
-
-        Streams and scalars broadcast together as in NumPy. Floats are `float32` on the lane, and
-        integers `int32`. A kernel that the lane cannot hold raises `MappingError`.
-        """
-        with self._in_use() as executor:
-            return run(executor, kernel, arguments, named)
+        with self._in_use():
+            return library.upload(self, w, type)
 
     def close(self) -> None:
-        if self._is_open:
-            self._is_open = False
-            with self._lock:
+        with self._lock:
+            if self._is_open:
+                super().close()
                 self._link.close()
 
     def __enter__(self) -> Self:
@@ -86,19 +78,14 @@ class Device:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @contextmanager
-    def _in_use(self) -> Iterator[Executor]:
-        with self._lock:
-            if not self._is_open:
-                raise DeviceError("the device is closed")
-            yield self._executor
-
-    def _type(self, name: str | None) -> MatmulType:
-        if not isinstance(name, str) or name.lower() not in MATMUL_TYPES:
-            raise ValueError(f"type must be one of {', '.join(MATMUL_TYPES)}, not {name!r}")
-        if name.lower() not in self.matmul_types:
-            raise ValueError(f"{name} needs a lane with the feature 'bits'")
-        return MATMUL_TYPES[name.lower()]
+    def _repacked_once(self, w: Tensor, type: str | WeightFormat | None) -> Weights:
+        """The host repacks blocks of weights, so a tensor of them goes there and back."""
+        key = w.strided, w.claim.buffer.version, type
+        known, weights = self._repacked.get(self._own(w).claim, (None, None))
+        if weights is None or known != key:
+            weights = library.upload(self, w, type)
+            self._repacked[w.claim] = key, weights
+        return weights
 
 
 def open_device(
@@ -110,8 +97,17 @@ def open_device(
     lmm_kb: int | None = None,
     bus_bits: int | None = None,
     features: Iterable[str] | None = None,
+    memory_gbps: float | None = None,
+    memory_latency: int | None = None,
+    clock_mhz: float | None = None,
 ) -> Device:
-    """Open the link named `backend`. Options left unset are `Config`'s, or the hardware's own."""
+    """Open the link named `backend`. Options left unset are `Config`'s, or the hardware's own.
+
+    Simulated memory moves `memory_gbps` GB a second for all lanes together, at `clock_mhz`, and
+    answers after `memory_latency` clocks.
+    """
+    clock_mhz = DEFAULT_CLOCK_MHZ if clock_mhz is None else clock_mhz
+    speed = memory_speed(memory_gbps, memory_latency, clock_mhz)
     links = entry_points(group="cgla.backends")
     if backend not in links.names:
         raise ValueError(
@@ -129,7 +125,9 @@ def open_device(
     options = {name: getattr(wanted, name) for name in given}
     link: Link = links[backend].load().open(options, port)
     try:
-        device = Device(link, backend)
+        if memory_gbps is not None or memory_latency is not None:
+            link.simulate_memory(speed)
+        device = Device(link, backend, clock_mhz=clock_mhz)
         for name, value in options.items():
             if (actual := getattr(device.config, name)) != value:
                 raise ValueError(f"the device has {name} = {actual}, not {value}")
@@ -137,3 +135,14 @@ def open_device(
         link.close()
         raise
     return device
+
+
+def memory_speed(gbps: float | None, latency: int | None, clock_mhz: float) -> MemorySpeed:
+    if not isinstance(clock_mhz, Real) or not 0 < clock_mhz < math.inf:
+        raise ValueError(f"clock_mhz must be a number above 0, not {clock_mhz!r}")
+    if gbps is not None and not (isinstance(gbps, Real) and gbps > 0):
+        raise ValueError(f"memory_gbps must be a number above 0, not {gbps!r}")
+    if latency is not None and not (isinstance(latency, Integral) and latency >= 0):
+        raise ValueError(f"memory_latency must be a whole number of clocks, not {latency!r}")
+    speed = MemorySpeed(math.inf if gbps is None else 1000 * gbps / clock_mhz)
+    return speed if latency is None else speed._replace(latency=int(latency))

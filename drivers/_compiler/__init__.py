@@ -1,82 +1,59 @@
-"""The kernel language, the mapper and the tilers."""
+"""The kernel language, the mapper, the tiler, and graphs of kernels on tensors."""
 
-from .assembler import Assembler
-from .dataflow import EXPANDED, RESULT, SHARED, SPREAD, dataflows, program
-from .element_types import BOOL, FLOAT32, INT32, UINT32, unmasked
+from .arrays import Array, Table, Words, axes, count_macs, empty, loop, position
+from .costs import Machine
+from .element_types import unmasked
 from .elementary import cos, erf, exp, log, reciprocal, rsqrt, sin, sqrt, tanh
-from .kernel import Argument, Kernel, Scalar, Stream, kernel
-from .language import (
-    Recurrence,
-    Table,
-    Value,
-    by_half,
-    dot,
-    largest,
-    last,
-    maximum,
-    minimum,
-    operation,
-    total,
-    upstream,
-    where,
-)
-from .listing import listing
-from .matmul import matmul
-from .matmul_type import Expansion, MatmulType
+from .indexing import Axis
+from .kernel import Kernel, Scalar, Stream, kernel
+from .language import Value, dot, maximum, minimum, operation, where
 from .nodes import MappingError, MixedTypes
-from .placement import Place, Program
-from .plan import plan_matmul
-from .run import run
-from .segments import compile_kernel
-from .tiles import THREADS
-from .weights import Weights
+from .plan import Graph, Plan, plan
+from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
+from .runner import Ran, Runner
+from .tensor import Tensor
+from .workspace import Workspace
 
 __all__ = [
-    "BOOL",
-    "EXPANDED",
-    "FLOAT32",
-    "INT32",
-    "RESULT",
-    "SHARED",
-    "SPREAD",
-    "THREADS",
-    "UINT32",
-    "Argument",
-    "Assembler",
-    "Expansion",
+    "Array",
+    "Axis",
+    "Graph",
     "Kernel",
+    "Machine",
     "MappingError",
-    "MatmulType",
     "MixedTypes",
-    "Place",
-    "Program",
+    "Plan",
+    "Ran",
     "Recurrence",
+    "Runner",
     "Scalar",
     "Stream",
     "Table",
+    "Tensor",
     "Value",
-    "Weights",
-    "by_half",
-    "compile_kernel",
+    "Words",
+    "Workspace",
+    "axes",
     "cos",
-    "dataflows",
+    "count_macs",
     "dot",
+    "empty",
     "erf",
     "exp",
     "kernel",
     "largest",
     "last",
-    "listing",
     "log",
-    "matmul",
+    "loop",
     "maximum",
     "minimum",
     "operation",
-    "plan_matmul",
-    "program",
+    "plan",
+    "position",
     "reciprocal",
+    "reduce",
     "rsqrt",
-    "run",
+    "scan",
     "sin",
     "sqrt",
     "tanh",

@@ -1,15 +1,15 @@
 """Gives each value of a scheduled pass one of its column's registers."""
 
-from .instructions import Instruction, Variable
+from .instructions import Accumulator, Instruction
 from .nodes import MappingError
 from .schedule import Schedule
 
-Holder = Instruction | Variable
+Holder = Instruction | Accumulator
 
 
 def holder(value: Holder) -> Holder:
     """What owns the register that `value` is in."""
-    return value.variable or value if isinstance(value, Instruction) else value
+    return value.accumulator or value if isinstance(value, Instruction) else value
 
 
 def allocate(schedule: Schedule, available: int) -> dict[Holder, int]:
@@ -21,9 +21,9 @@ def allocate(schedule: Schedule, available: int) -> dict[Holder, int]:
         lives[value] = min(first, step), max(last, step)
 
     for instruction, step in schedule.positions.items():
-        if variable := instruction.variable:
+        if accumulator := instruction.accumulator:
             for moment in (step, schedule.body - 1, schedule.epilogue):
-                include(variable, moment)
+                include(accumulator, moment)
         for use, _ in instruction.uses:
             include(holder(use), step)
             if isinstance(use, Instruction):

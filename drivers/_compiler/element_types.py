@@ -1,5 +1,6 @@
 """The types of a kernel's values, and a caller's arrays in them. Each takes 32 bits on the lane."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -42,3 +43,24 @@ def as_elements(name: str, value: Any) -> np.ndarray:
                 " or to uint32 for bit patterns"
             )
     return array.astype(element, copy=False)
+
+
+def tensor_type(name: str, dtype: Any) -> np.dtype:
+    """How device memory holds `dtype`: as it is, if it has at most 32 bits."""
+    dtype = np.dtype(dtype)
+    element = element_type(name, dtype)
+    return element if dtype.itemsize > 4 else dtype.newbyteorder("=")
+
+
+def as_stored(name: str, value: Any) -> np.ndarray:
+    """`value` as an array of its tensor type."""
+    array = unmasked(name, value)
+    dtype = tensor_type(name, array.dtype)
+    return as_elements(name, array) if array.itemsize > 4 else array.astype(dtype, copy=False)
+
+
+def checked_shape(shape: Any) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"a shape has no negative size, but this is {sizes}")
+    return sizes

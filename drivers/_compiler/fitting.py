@@ -1,16 +1,18 @@
 """Finds a pass's shortest schedule that fits a column's steps and registers."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 
 from ...rtl import _isa
 from .allocation import Holder, allocate
-from .instructions import Instruction, Part
+from .instructions import Instruction, Part, Pinned
 from .nodes import MappingError
 from .schedule import Schedule
 
+MOST_PINNED = 2  # Each takes a register from every pass.
+MOST_STEPS = _isa.STEPS - MOST_PINNED - _isa.OPERAND_LATENCY  # Besides the setup.
 _WINDOWS = (24, 8, 4, 2, 1)
 _RESERVATIONS = ((), (1,), (0, 1))  # A pass's last stores take port B from its first steps.
 
@@ -19,9 +21,15 @@ _RESERVATIONS = ((), (1,), (0, 1))  # A pass's last stores take port B from its 
 class Pass:
     schedule: Schedule
     registers: dict[Holder, int]
+    pinned: dict[int, int]  # The registers of the constants that it uses, by their bits.
+
+    @property
+    def setup(self) -> int:
+        """The steps that load the constants, and wait until they can be read."""
+        return len(self.pinned) + _isa.OPERAND_LATENCY - 1 if self.pinned else 0
 
 
-def best_fit(instructions: Sequence[Instruction], pinned: Collection[int]) -> Pass:
+def best_fit(instructions: Sequence[Instruction], pinned: Mapping[int, int]) -> Pass:
     _check_steps(instructions, len(instructions))
     perfect = sum(each.part == Part.BODY for each in instructions), len(instructions)
     best, errors = None, []
@@ -42,9 +50,9 @@ def best_fit(instructions: Sequence[Instruction], pinned: Collection[int]) -> Pa
     return best
 
 
-def fits_easily(instructions: Sequence[Instruction], pinned: Collection[int]) -> bool:
+def fits_easily(instructions: Sequence[Instruction], pinned: Mapping[int, int]) -> bool:
     """A quick trial of a few of the schedules that `best_fit` tries."""
-    if len(instructions) <= _isa.STEPS:
+    if len(instructions) <= MOST_STEPS:
         order = _frugal_order(_formula_order(instructions))
         for window in _WINDOWS[1:]:
             with suppress(MappingError):
@@ -53,18 +61,21 @@ def fits_easily(instructions: Sequence[Instruction], pinned: Collection[int]) ->
     return False
 
 
-def _fit(schedule: Schedule, pinned: Collection[int]) -> Pass:
+def _fit(schedule: Schedule, pinned: Mapping[int, int]) -> Pass:
     registers = allocate(schedule, _isa.REGISTERS - len(pinned))
     _check_steps(list(schedule.positions), len(schedule.steps))
-    return Pass(schedule, registers)
+    sources = {x.source for each in schedule.positions for x in (each.a, each.b, each.c)}
+    return Pass(schedule, registers, {k: n for k, n in pinned.items() if Pinned(n) in sources})
 
 
 def _check_steps(instructions: Sequence[Instruction], steps: int) -> None:
-    if steps > _isa.STEPS:
-        culprit = next((each.variable for each in instructions if each.variable), instructions[-1])
+    if steps > MOST_STEPS:
+        culprit = next(
+            (each.accumulator for each in instructions if each.accumulator), instructions[-1]
+        )
         raise MappingError(
             f"out of steps at {culprit.origin}: a loop that cannot be cut takes {steps},"
-            f" and a column has {_isa.STEPS}"
+            f" and a pass has {MOST_STEPS}"
         )
 
 
@@ -100,7 +111,7 @@ def _frugal_order(formula: Sequence[Instruction]) -> list[Instruction]:
     readers: dict[Instruction, set[Instruction]] = {each: set() for each in formula}
     for each in formula:
         for use, _ in each.uses:
-            if isinstance(use, Instruction) and not use.variable:
+            if isinstance(use, Instruction) and not use.accumulator:
                 readers[use].add(each)
     order: dict[Instruction, None] = {}
 

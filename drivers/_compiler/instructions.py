@@ -4,8 +4,8 @@ import enum
 from dataclasses import dataclass, field
 
 from ...rtl import _isa
-from ...rtl._isa import Format, Op, Source, Swizzle
-from .nodes import Array, Constant
+from ...rtl._isa import Access, Format, Op, Source
+from .nodes import Constant, Word
 
 
 class Part(enum.IntEnum):
@@ -15,22 +15,14 @@ class Part(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Word:
-    """One of an array's words in the current trip or row."""
-
-    array: Array
-    index: int = 0
-
-
-@dataclass(frozen=True)
 class Pinned:
-    """A constant that REGV leaves in a register."""
+    """A constant that a pass's setup leaves in a register."""
 
     register: int
 
 
 @dataclass(eq=False)
-class Variable:
+class Accumulator:
     """A recurrence's register. A `cleared` one needs no op to start it at zero."""
 
     origin: str
@@ -39,13 +31,12 @@ class Variable:
 
 @dataclass(frozen=True)
 class Argument:
-    source: "Constant | Word | Pinned | Variable | Instruction | Source"
-    swizzle: Swizzle = Swizzle.OWN
+    source: "Constant | Word | Pinned | Accumulator | Instruction | Source"
     format: Format = Format.RAW
 
     @property
     def is_plain(self) -> bool:
-        return self.swizzle == Swizzle.OWN and self.format == Format.RAW
+        return self.format == Format.RAW
 
 
 NOTHING = Argument(Constant(0))
@@ -59,10 +50,11 @@ class Instruction:
     a: Argument = NOTHING
     b: Argument = NOTHING
     c: Argument = NOTHING
-    table: Array | None = None  # It looks `index` up in this, on both ports.
+    table: Word | None = None  # It looks `index` up in this, on both ports.
     index: Argument = NOTHING
-    variable: Variable | None = None  # The register that it writes, if not one of its own.
+    accumulator: Accumulator | None = None  # The register that it writes, if not one of its own.
     store: Word | None = None
+    scatter: Access | None = None  # The store adds `index`, and takes one half.
     send: bool = False
     after: "list[tuple[Instruction, int]]" = field(default_factory=list)  # And by how many steps.
 
@@ -72,7 +64,7 @@ class Instruction:
         return list(dict.fromkeys(source for source in sources if isinstance(source, Word)))
 
     @property
-    def uses(self) -> "list[tuple[Instruction | Variable, int]]":
+    def uses(self) -> "list[tuple[Instruction | Accumulator, int]]":
         """The registers that it reads, and how old each value must be, in steps."""
         latencies = (
             (self.a, _isa.OPERAND_LATENCY),
@@ -83,7 +75,7 @@ class Instruction:
         return [
             (argument.source, latency)
             for argument, latency in latencies
-            if isinstance(argument.source, Instruction | Variable)
+            if isinstance(argument.source, Instruction | Accumulator)
         ]
 
     @property

@@ -2,16 +2,18 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from .language import Table, Value, node_of, read
-from .nodes import Array, Graph, signature
+from .arrays import Array, Output, Table, Words, axes, empty
+from .indexing import Axis, Ref, as_index
+from .language import Value, node_of
+from .nodes import varies
+from .tracing import Declared, Traced, Tracer, tracing
 
 
 class Stream(Value):
@@ -22,60 +24,51 @@ class Scalar(Value):
     """An argument `[...]`, with one value for each row."""
 
 
-class Argument(NamedTuple):
+class Parameter(NamedTuple):
+    """An operand as the kernel gets it. Streams and scalars are broadcast already."""
+
     name: str
-    kind: type  # `Stream`, `Scalar` or `Table`.
-    dtype: np.dtype  # An element type.
-    size: int = 0  # Of a table.
-
-    @property
-    def array(self) -> Array:
-        return Array(self.name, int(self.kind is Stream))
-
-    def value(self) -> Value | Table:
-        if self.kind is Table:
-            return Table(self.array, self.size, self.dtype)
-        return read(self.array, dtype=self.dtype)
-
-
-@dataclass(frozen=True)
-class Traced:
-    """Two are equal if they compute the same, so one's mapping serves the other."""
-
-    graph: Graph = field(compare=False)
-    structure: Hashable = field(repr=False)
-    dtypes: tuple[np.dtype, ...]  # Of the results.
-    is_tuple: bool
+    kind: type
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 class Kernel:
     """What `kernel` makes of a function. Inside another kernel, it is still that function."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, pure: bool = False) -> None:
         functools.update_wrapper(self, function)
         self._function = function
+        self.is_pure = pure
         self.name = function.__name__
         self.origin = (
             f"{Path(function.__code__.co_filename).name}:{function.__code__.co_firstlineno}"
         )
         self.signature = inspect.signature(function, eval_str=True)
+        kinds = (Stream, Scalar, Table, Array, Words, Output)
         parameters = self.signature.parameters.values()
         self.kinds: dict[str, type] = {
-            p.name: p.annotation for p in parameters if p.annotation in (Stream, Scalar, Table)
+            p.name: p.annotation for p in parameters if p.annotation in kinds
         }
-        if not {Stream, Scalar} & set(self.kinds.values()):
-            raise ValueError(f"{self.name} needs an argument annotated Stream or Scalar")
+        if not set(self.kinds.values()) - {Table}:
+            raise ValueError(f"{self.name} needs an argument annotated Stream, Scalar or Array")
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self._function(*arguments, **named)
 
 
-def kernel(function: Callable[..., Any]) -> Kernel:
-    """Make `function` a kernel for `Device.run`. It describes one row, and returns its results.
+@overload
+def kernel(function: Callable[..., Any]) -> Kernel: ...
+@overload
+def kernel(*, pure: bool) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Callable[..., Any] | None = None, *, pure: bool = False) -> Any:
+    """Make `function` a kernel for `Device.run`.
 
-    Annotate each array as `Stream`, `Scalar` or `Table`. Any other argument is a constant.
+    Annotate each array as `Stream`, `Scalar`, `Table`, `Array` or `Words`. Any other argument is a
+    constant. A `pure` kernel reads no variable that changes, and its constants are immutable, so it
+    is traced once for each set of shapes and constants.
     """
-    return Kernel(function)
+    return functools.partial(Kernel, pure=pure) if function is None else Kernel(function, pure=pure)
 
 
 def bind(
@@ -95,27 +88,93 @@ def bind(
             constants[name] = value
         elif _is_variadic(kernel, name):
             arrays |= {f"{name}[{n}]": (kernel.kinds[name], each) for n, each in enumerate(value)}
+        elif value is None and kernel.kinds[name] in (Array, Words):
+            constants[name] = None  # An optional array.
         else:
             arrays[name] = kernel.kinds[name], value
     return arrays, constants
 
 
-def trace(kernel: Kernel, arguments: tuple[Argument, ...], constants: dict[str, Any]) -> Traced:
-    """Run its function anew, since a global, a closure or a constant may have changed."""
-    values = dict(constants)
-    for name in kernel.kinds:
-        own = tuple(each.value() for each in arguments if each.name.partition("[")[0] == name)
-        values[name] = own if _is_variadic(kernel, name) else own[0]
-    bound = kernel.signature.bind_partial()
-    bound.arguments.update(values)
-    result = kernel(*bound.args, **bound.kwargs)
-    is_tuple = isinstance(result, tuple | list)
-    results = result if is_tuple else (result,)
-    if not results or not all(isinstance(each, Value | Real | np.bool_) for each in results):
-        raise ValueError(f"{kernel.name} must return a value or a tuple of values")
-    nodes, dtypes = zip(*map(node_of, results), strict=True)
-    structure = kernel.name, kernel.origin, signature(nodes)
-    return Traced(Graph(kernel.name, nodes, kernel.origin), structure, dtypes, is_tuple)
+def trace(
+    kernel: Kernel, parameters: tuple[Parameter, ...], constants: Mapping[str, Any]
+) -> Traced:
+    """Unless it is pure, run its function anew: a global or a closure may have changed."""
+    if not kernel.is_pure:
+        return _trace(kernel, parameters, constants)
+    # Numbers that are equal may trace differently, as 0, 0.0 and -0.0 do.
+    texts = tuple(repr(x) for x in constants.values() if isinstance(x, Real | tuple))
+    return _trace_once(kernel, parameters, tuple(constants.items()), texts)
+
+
+@functools.lru_cache(maxsize=2048)
+def _trace_once(
+    kernel: Kernel,
+    parameters: tuple[Parameter, ...],
+    constants: tuple[tuple[str, Any], ...],
+    _: object,
+) -> Traced:
+    return _trace(kernel, parameters, dict(constants))
+
+
+def _trace(
+    kernel: Kernel, parameters: tuple[Parameter, ...], constants: Mapping[str, Any]
+) -> Traced:
+    with tracing() as tracer:
+        rows = _row_axes(tracer, parameters)
+        values: dict[str, Any] = {name: () for name in kernel.kinds if _is_variadic(kernel, name)}
+        for name, kind, shape, dtype in parameters:
+            declared = Declared(name, shape, dtype)
+            number = tracer.arrays.declare(declared)
+            if kind in (Stream, Scalar):
+                value = Array(number, declared)[rows[: len(shape)]]
+            else:
+                value = kind(number, declared, is_writable=kind is Output)
+            name = name.partition("[")[0]
+            values[name] = (*values[name], value) if _is_variadic(kernel, name) else value
+        bound = kernel.signature.bind_partial()
+        bound.arguments.update({**values, **constants})
+        returned = kernel(*bound.args, **bound.kwargs)
+
+        is_tuple = isinstance(returned, tuple | list)
+        results = list(returned) if is_tuple else [returned]
+        if returned is None and any(each.kind is Output for each in parameters):
+            results, is_tuple = [], True
+        elif not results or not all(_is_result(each, rows, len(parameters)) for each in results):
+            what = (
+                "a value or a tuple of values" if rows else "arrays that it has made with empty()"
+            )
+            raise ValueError(f"{kernel.name} must return {what}")
+        arrays = [x if isinstance(x, Array) else _as_rows(x, rows, tracer, kernel) for x in results]
+        numbers = tuple(array.number for array in arrays)
+        return Traced(
+            *(kernel.name, tuple(tracer.arrays), len(parameters), numbers, is_tuple, tracer.macs),
+            assignments=tuple(tracer.assignments),
+        )
+
+
+def _row_axes(tracer: Tracer, parameters: tuple[Parameter, ...]) -> tuple[Axis, ...]:
+    shapes = [each.shape for each in parameters if each.kind is Stream]
+    shapes += ((*each.shape, 1) for each in parameters if each.kind is Scalar)
+    if not shapes:
+        return ()
+    rows = axes(*shapes[0])
+    tracer.line, tracer.row = (Axis(1), *rows)[-2:]
+    return rows
+
+
+def _is_result(result: Any, rows: tuple[Axis, ...], operands: int) -> bool:
+    if isinstance(result, Array):
+        return result.number >= operands
+    return bool(rows) and isinstance(result, Value | Real | np.bool_)
+
+
+def _as_rows(value: Any, rows: tuple[Axis, ...], tracer: Tracer, kernel: Kernel) -> Array:
+    """A value that changes from trip to trip has the rows' length."""
+    node, dtype = node_of(value)
+    own = rows if varies(node, rows[-1]) else rows[:-1]
+    array = empty(tuple(axis.size for axis in own), dtype)
+    tracer.assign(Ref(array.number, tuple(map(as_index, own))), node, kernel.origin)
+    return array
 
 
 def _is_variadic(kernel: Kernel, name: str) -> bool:

@@ -1,9 +1,9 @@
-"""The kernel language. A kernel describes one row; running it on `Value`s records its graph."""
+"""The kernel language. Running a kernel on `Value`s records its graph."""
 
 import functools
 import inspect
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +43,7 @@ class Value:
         a, b = _arithmetic(self, other)
         node = b._node
         if a._is_float and isinstance(node, Compute) and node.op == Op.FMUL:
-            return Value(Compute(Op.FNMA, _origin(), node.a, node.b, a._node), FLOAT32)
+            return Value(Compute(Op.FNMA, origin(), node.a, node.b, a._node), FLOAT32)
         if a._is_float and (fused := _with_addend(a, b, negated=True)) is not None:
             return fused
         if isinstance(node, graph.Constant):
@@ -62,7 +62,7 @@ class Value:
     def __pow__(self, power: int) -> "Value":
         if not isinstance(power, int | np.integer) or power < 1:
             raise MappingError(
-                f"a power must be 1, 2, 3..., at {_origin()}; use exp and log, or sqrt"
+                f"a power must be 1, 2, 3..., at {origin()}; use exp and log, or sqrt"
             )
         if power == 1:
             return self
@@ -172,7 +172,7 @@ class Value:
         return ~(self != other)
 
     def __bool__(self) -> bool:
-        raise MappingError(f"a kernel cannot branch on a value, at {_origin()}; use `where`")
+        raise MappingError(f"a kernel cannot branch on a value, at {origin()}; use `where`")
 
     def bits(self) -> "Value":
         """The same 32 bits as an int32."""
@@ -214,7 +214,7 @@ class Value:
 
     def _op(self, op: Op, **operands: "Value | float") -> "Value":
         nodes = {name: self._like(operand)._node for name, operand in operands.items()}
-        return Value(Compute(op, _origin(), **nodes), self.dtype)
+        return Value(Compute(op, origin(), **nodes), self.dtype)
 
     def _bitwise(self, op: Op, other: "Value | int") -> "Value":
         other = self._as(int)._like(other)
@@ -244,7 +244,7 @@ class Value:
         if self._is_float != (kind is float):
             mistake = "an integer where a float" if kind is float else "a float where an integer"
             raise graph.MixedTypes(
-                f"{mistake} is needed, at {_origin()}; convert one with to_float() or to_int()"
+                f"{mistake} is needed, at {origin()}; convert one with to_float() or to_int()"
             )
         return self
 
@@ -256,75 +256,6 @@ class Value:
         if isinstance(other, Value) or self.dtype == BOOL:
             return value
         return value._seen_as(self.dtype)
-
-
-class Recurrence(Value):
-    """`initial` in a row's first trip, and afterwards what the last trip gave to `update`.
-
-    It keeps the type of `initial`, but a boolean becomes an int32.
-    """
-
-    def __init__(self, initial: Value | float) -> None:
-        initial = as_value(initial)
-        is_late = graph.varies(initial._node)  # The prologue cannot find it.
-        self._carry = graph.Carry(graph.ZERO if is_late else initial._node, _origin())
-        value = Value(self._carry, stored_type(initial.dtype))
-        if is_late:
-            is_first = Recurrence(1)
-            is_first.update(0)
-            value = where(is_first, initial, value)
-        super().__init__(value._node, value.dtype)
-
-    def update(self, value: Value | float) -> Value:
-        """Give it `value` in the next trip, and return `value`."""
-        if self._carry.update is not None:
-            raise MappingError(f"a recurrence is updated twice, at {_origin()}")
-        value = self._like(value)
-        self._carry.update = value._node
-        return value
-
-
-class Table:
-    """Values that every row may index with an integer. An index outside it gives any value."""
-
-    def __init__(self, array: graph.Array, size: int, dtype: np.dtype) -> None:
-        self._array = array
-        self._size = size
-        self.dtype = dtype
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __iter__(self) -> Iterator[Value]:
-        return (self[index] for index in range(self._size))
-
-    def __getitem__(self, index: Value | int) -> Value:
-        if not isinstance(index, int | np.integer):
-            node = graph.Lookup(self._array, as_value(index)._as(int)._node, _origin())
-            return Value(node, self.dtype)
-        if not -self._size <= index < self._size:
-            raise MappingError(f"{self._array.name} has no entry {index}, at {_origin()}")
-        return read(self._array, int(index) % self._size, dtype=self.dtype)
-
-
-def last(value: Value | float) -> Value:
-    """`value` in the row's last trip. What uses it for every element runs in a later pass."""
-    value = as_value(value)
-    return Value(graph.Last(value._node), value.dtype)
-
-
-def total(terms: Value | float | Iterable[Value | float]) -> Value:
-    """The sum, in order, of each trip's terms over the row."""
-    values = [as_value(term) for term in (terms if isinstance(terms, Iterable) else [terms])]
-    running = Recurrence(Value(graph.ZERO, values[0].dtype if values else FLOAT32))
-    return last(running.update(sum(values, running)))
-
-
-def largest(value: Value | float) -> Value:
-    """The maximum of `value` over the row."""
-    value = as_value(value)
-    running = Recurrence(value._like({FLOAT32: -math.inf, INT32: -(2**31)}.get(value.dtype, 0)))
-    return last(running.update(maximum(value, running)))._seen_as(value.dtype)
 
 
 def maximum(a: Value | float, b: Value | float) -> Value:
@@ -340,37 +271,22 @@ def minimum(a: Value | float, b: Value | float) -> Value:
 def where(condition: Value | int, if_true: Value | float, if_false: Value | float) -> Value:
     """`if_true` where the integer `condition` is not zero, and `if_false` elsewhere."""
     b, c = _alike(if_true, if_false)
-    node = Compute(Op.SELECT, _origin(), as_value(condition)._as(int)._node, b._node, c._node)
+    node = Compute(Op.SELECT, origin(), as_value(condition)._as(int)._node, b._node, c._node)
     return Value(node, _common_type(b, c))
 
 
-def dot(a: Iterable[Value], b: Iterable[Value]) -> Value:
+def dot(a: Iterable[Value], b: Iterable[Value | int]) -> Value:
     """The dot product of the four signed bytes in each of `a`'s and `b`'s integers."""
     products = [x._as(int)._op(Op.DOT, a=x, b=y).bits() for x, y in zip(a, b, strict=True)]
     return sum(products[1:], products[0])
 
 
-def upstream(value: Value | float) -> Value:
-    """`value` in the row that the previous unit has, or zero in the first unit."""
-    value = as_value(value)
-    return Value(graph.Upstream(value._node, _origin()), value.dtype)
-
-
 def operation(name: str, a: Value | float, b: Value | float = 0, c: Value | float = 0) -> Value:
     """Any op of the ISA, by its name, on its operands' 32 bits. The result is an int32."""
     if name not in Op.__members__ or name == Op.NOP.name:
-        raise MappingError(f"the ISA has no op {name!r}, at {_origin()}")
+        raise MappingError(f"the ISA has no op {name!r}, at {origin()}")
     nodes = (as_value(operand)._node for operand in (a, b, c))
-    return Value(Compute(Op[name], _origin(), *nodes), INT32)
-
-
-def by_half(low: Value, high: Value) -> Value:
-    """`low` in the PE's low half, and `high` in the other."""
-    return low._op(Op.MERGE, a=low, b=high)
-
-
-def read(array: graph.Array, element: int = 0, *, dtype: np.dtype) -> Value:
-    return Value(graph.Read(array, element), dtype)
+    return Value(Compute(Op[name], origin(), *nodes), INT32)
 
 
 def node_of(value: Value | float) -> tuple[Node, np.dtype]:
@@ -387,15 +303,20 @@ def as_value(value: Value | float) -> Value:
         return Value(graph.Constant(int(value)), BOOL)
     if isinstance(value, int | np.integer):
         if not -(2**31) <= value < 2**32:
-            raise MappingError(f"{value} does not fit 32 bits, at {_origin()}")
+            raise MappingError(f"{value} does not fit 32 bits, at {origin()}")
         is_unsigned = value >= 2**31 or np.asarray(value).dtype == UINT32
         return Value(graph.Constant(int(value) % 2**32), UINT32 if is_unsigned else INT32)
     if not isinstance(value, float | np.floating):
         raise MappingError(
             f"a kernel computes on values and numbers, not on a {type(value).__name__},"
-            f" at {_origin()}; pass an array as a Stream, Scalar or Table"
+            f" at {origin()}; pass an array as a Stream, Scalar or Table"
         )
     return Value(graph.Constant(int(np.float32(value).view(np.uint32))), FLOAT32)
+
+
+def like(model: Value, other: Value | float) -> Value:
+    """`other`, which takes the type of `model` if it is a number."""
+    return model._like(other)
 
 
 def as_float_value(value: Value | float) -> Value:
@@ -420,9 +341,9 @@ def _with_addend(term: Value, addend: Value, *, negated: bool = False) -> Value 
     if isinstance(node, Compute) and node.c == graph.ZERO:
         if term._is_float and node.op == Op.FMUL:
             addend = -addend if negated else addend
-            return Value(Compute(Op.FMA, _origin(), node.a, node.b, addend._node), FLOAT32)
+            return Value(Compute(Op.FMA, origin(), node.a, node.b, addend._node), FLOAT32)
         if not term._is_float and node.op in _ADDING:
-            return Value(Compute(node.op, _origin(), node.a, node.b, addend._node), term.dtype)
+            return Value(Compute(node.op, origin(), node.a, node.b, addend._node), term.dtype)
     return None
 
 
@@ -486,7 +407,7 @@ def _ordered(a: Value | float, b: Value | float) -> tuple[Value, Value]:
     is_changed = not x._is_float and any(constant_of(value) != n for n, value in numbers)
     if is_changed or {x.dtype, y.dtype} == {INT32, UINT32}:
         raise graph.MixedTypes(
-            f"no 32-bit type holds both an int32 and a uint32, at {_origin()};"
+            f"no 32-bit type holds both an int32 and a uint32, at {origin()};"
             " convert one with bits() or unsigned()"
         )
     dtype = _common_type(x, y)
@@ -503,7 +424,8 @@ def _alike(a: Value | float, b: Value | float) -> tuple[Value, Value]:
     return as_value(typed)._like(a), as_value(typed)._like(b)
 
 
-def _origin() -> str:
+def origin() -> str:
+    """The file and line of the kernel that is being traced."""
     frame = inspect.currentframe()
     while frame and not _callers_file(frame.f_code.co_filename):
         frame = frame.f_back

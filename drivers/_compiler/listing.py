@@ -1,40 +1,37 @@
-"""A mapping as text: what one column does in each step of each pass."""
+"""A pass as text: what one column does in each step."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ...rtl import _isa
-from ...rtl._isa import Format, Op, Source, Swizzle
+from ...rtl._isa import Format, Op, Source
 from .allocation import holder
 from .fitting import Pass
-from .instructions import NOTHING, Argument, Instruction, Part, Pinned, Variable, Word
-from .mapping import Mapping
-from .nodes import Constant
+from .instructions import NOTHING, Accumulator, Argument, Instruction, Part, Pinned
+from .nodes import Constant, Word
 from .schedule import Issue
 
 _HEADINGS = ("step", "part", "op", "to", "a", "b", "c", "port A", "port B", "from")
 _UNARY = {Op.FADD, Op.FSUB, Op.ADD, Op.SUB, Op.FMAX, Op.FMIN, Op.TO_INT, Op.TO_FP16}  # No b.
 
 
-def listing(mapping: Mapping, label: Callable[[str], str]) -> Iterator[str]:
-    """`label` gives what to show for an array's name."""
-    for bits, register in mapping.pinned.items():
-        yield f"r{register} holds {_number(bits)} throughout."
-    for number, each in enumerate(mapping.passes):
-        trip, steps = each.schedule.cost
-        registers = len(set(each.registers.values())) + len(mapping.pinned)
-        yield ""
-        yield (
-            f"Pass {number}: {steps} of {_isa.STEPS} steps, {trip} in each trip;"
-            f" {registers} of {_isa.REGISTERS} registers"
-        )
-        rows = [_HEADINGS, *(_row(each, step, label) for step in range(steps))]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def listing(mapped: Pass, number: int, label: Callable[[Word], str]) -> Iterator[str]:
+    """`label` gives what to show for a word of the LMM."""
+    trip, steps = mapped.schedule.cost
+    registers = len(set(mapped.registers.values())) + len(mapped.pinned)
+    yield (
+        f"Pass {number}: {steps + mapped.setup} of {_isa.STEPS} steps, {trip} in each trip;"
+        f" {registers} of {_isa.REGISTERS} registers"
+    )
+    for bits, register in mapped.pinned.items():
+        yield f"  r{register} holds {_number(bits)} throughout."
+    rows = [_HEADINGS, *(_row(mapped, step, label) for step in range(steps))]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield from ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _row(mapped: Pass, step: int, label: Callable[[str], str]) -> tuple[str, ...]:
+def _row(mapped: Pass, step: int, label: Callable[[Word], str]) -> tuple[str, ...]:
     schedule = mapped.schedule
     issue = schedule.steps[step]
     starts = {0: Part.PROLOGUE, schedule.body: Part.BODY, schedule.epilogue: Part.EPILOGUE}
@@ -43,7 +40,7 @@ def _row(mapped: Pass, step: int, label: Callable[[str], str]) -> tuple[str, ...
     if (each := issue.instruction) is None:
         return str(step), part, "-", "", "", "", "", *ports, ""
     if each.table:
-        ports = [f"{each.table.name}[{_operand(each.index, issue, mapped)}]"] * 2
+        ports = [f"{label(each.table)}[{_operand(each.index, issue, mapped)}]"] * 2
     if each.store:
         ports[1] = f"store {_word(each.store, label)}"
     a, b, c = (_operand(argument, issue, mapped) for argument in (each.a, each.b, each.c))
@@ -70,17 +67,13 @@ def _operand(argument: Argument, issue: Issue, mapped: Pass) -> str:
             text = "A" if source == issue.word_a else "B"
         case Pinned(register):
             text = f"r{register}"
-        case Instruction() | Variable():
+        case Instruction() | Accumulator():
             text = f"r{mapped.registers[holder(source)]}"
-    if argument.swizzle != Swizzle.OWN:
-        text += f".{argument.swizzle.name.lower()}"
     return text if argument.format == Format.RAW else f"{argument.format.name.lower()}({text})"
 
 
-def _word(word: Word | None, label: Callable[[str], str]) -> str:
-    if word is None:
-        return ""
-    return label(word.array.name) + f"[{word.index}]" * bool(word.index or word.array.width > 1)
+def _word(word: Word | None, label: Callable[[Word], str]) -> str:
+    return label(word) if word else ""
 
 
 def _number(bits: int) -> str:

@@ -1,93 +1,103 @@
-"""Maps a kernel to passes, cutting any that needs more steps or registers than a column has."""
+"""Maps a loop to passes, cutting it if it needs more steps or registers than a column has."""
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ...rtl import _isa
 from . import nodes as graph
 from .cutting import Pieces
-from .fitting import Pass, best_fit, fits_easily
-from .instructions import Instruction
-from .lowering import MOST_PINNED, Lowered, lower
-from .nodes import Array, Graph, MappingError, Node, in_order, phases
+from .fitting import MOST_PINNED, MOST_STEPS, Pass, best_fit, fits_easily
+from .instructions import Instruction, Part
+from .lowering import lower
+from .nodes import Formula, MappingError, Node, Role, Word
 
 
 @dataclass(frozen=True, eq=False)
-class Mapping:
-    """What one column does. Every column of every unit repeats it, each on two rows."""
+class Mapped:
+    """What one column does. Every column of every unit repeats it, on two cells."""
 
     passes: list[Pass]
-    outputs: list[Array]
-    temporaries: list[Array]
-    pinned: dict[int, int]
+    slots: dict[Word, int]  # Of each temporary, among those that vary or those that do not.
 
 
-def map_kernels(
-    kernels: Sequence[Graph], *, features: tuple[str, ...], shared: Collection[str]
-) -> Mapping:
-    """One program for all of `kernels`, with their passes in order."""
-    pinned: dict[int, int] = {}
-    lowered = [
-        lower(each, phases(in_order(each.outputs)), pinned, shared=shared) for each in kernels
-    ]
-    passes = [instructions for each in lowered for instructions in each.passes.values()]
-    for instructions in passes:
-        _check_features(instructions, features)
-    outputs = [array for each in lowered for array in each.outputs]
-    temporaries = [array for each in lowered for array in each.temporaries]
-    return Mapping([best_fit(each, pinned) for each in passes], outputs, temporaries, pinned)
-
-
-def map_in_passes(kernel: Graph, *, features: tuple[str, ...]) -> Mapping:
-    """Resumable passes that each fit a column. Only a recurrence's own loop cannot be cut."""
-    pieces = Pieces(kernel)
+def map_loop(formula: Formula, features: tuple[str, ...], *, may_cut: bool = True) -> Mapped:
+    """Only a recurrence's own loop cannot be cut."""
+    pieces = Pieces(formula)
     if pinned := _constants_to_pin(pieces.phases):
         with suppress(MappingError):
-            return _Cutter(pieces, pinned, features).mapping(kernel)
-    return _Cutter(pieces, {}, features).mapping(kernel)  # Slower, but it has every register.
+            return _Cutter(pieces, pinned, features, may_cut).mapped()
+    return _Cutter(pieces, {}, features, may_cut).mapped()  # Slower, but it has every register.
 
 
 class _Cutter:
     """Fills each pass in turn. A trial lowers only its own pieces, so the time is linear."""
 
-    def __init__(self, pieces: Pieces, pinned: dict[int, int], features: tuple[str, ...]) -> None:
+    def __init__(
+        self, pieces: Pieces, pinned: dict[int, int], features: tuple[str, ...], may_cut: bool
+    ) -> None:
         self._pieces = pieces
         self._pinned = pinned
         self._features = features
+        self._may_cut = may_cut
 
-    def mapping(self, kernel: Graph) -> Mapping:
-        passes, stored, start = [], {}, 0
-        while start < len(self._pieces.line):
-            end, fitted = self._longest_pass(start)
+    def mapped(self) -> Mapped:
+        length = len(self._pieces.line)
+        if not self._may_cut:
+            return Mapped([self._fit(0, length)], {})
+        passes, start = [], 0
+        while start < length:
+            start, fitted = self._longest_pass(start)
             passes.append(fitted)
-            stored |= {array.name: array for array in self._lower(start, end).outputs}
-            start = end
-        outputs = [stored.pop(name) for name in kernel.output_names]
-        return Mapping(passes, outputs, list(stored.values()), self._pinned)
+        return Mapped(passes, _slots(passes))
 
     def _longest_pass(self, start: int) -> tuple[int, Pass]:
-        end, is_whole = self._pieces.farthest_end(start, _isa.STEPS)
-        if is_whole:
+        end = self._pieces.farthest_end(start, MOST_STEPS)
+        if end == len(self._pieces.line):
             with suppress(MappingError):
-                return end, best_fit(self._instructions(start, end), self._pinned)
+                return end, self._fit(start, end)
 
         def overflows(end: int) -> bool:
             return not fits_easily(self._instructions(start, end), self._pinned)
 
         end = start + 1 + bisect_left(range(start + 2, end + 1), True, key=overflows)
-        return end, best_fit(self._instructions(start, end), self._pinned)
+        return end, self._fit(start, end)
 
-    def _instructions(self, start: int, end: int) -> list[Instruction]:
-        (instructions,) = self._lower(start, end).passes.values()
+    def _fit(self, start: int, end: int) -> Pass:
+        instructions = self._instructions(start, end)
+        found = best_fit(instructions, self._pinned)
+        in_body = [each for each in instructions if each.part == Part.BODY]
+        if found.schedule.cost[0] > len(in_body) and any(
+            i.store and not i.store.varies for i in in_body
+        ):
+            with suppress(MappingError):
+                late = best_fit(self._instructions(start, end, stores_late=True), self._pinned)
+                return min(found, late, key=lambda each: each.schedule.cost)
+        return found
+
+    def _instructions(
+        self, start: int, end: int, *, stores_late: bool = False
+    ) -> list[Instruction]:
+        instructions = lower(*self._pieces.run(start, end), self._pinned, stores_late=stores_late)
         _check_features(instructions, self._features)
         return instructions
 
-    def _lower(self, start: int, end: int) -> Lowered:
-        part, found = self._pieces.run(start, end)
-        return lower(part, found, self._pinned, resumable=True, most_pinned=len(self._pinned))
+
+def _slots(passes: Sequence[Pass]) -> dict[Word, int]:
+    """A temporary's slot is free again after the last pass that reads it."""
+    instructions = [list(each.schedule.positions) for each in passes]
+    last_reads = {word: n for n, own in enumerate(instructions) for i in own for word in i.words}
+    slots: dict[Word, int] = {}
+    busy_until: dict[bool, list[int]] = {False: [], True: []}
+    for number, own in enumerate(instructions):
+        for word in (each.store for each in own):
+            if word and word.role == Role.TEMPORARY:
+                ends = busy_until[word.varies]
+                slots[word] = next((n for n, end in enumerate(ends) if end < number), len(ends))
+                ends[slots[word] : slots[word] + 1] = [last_reads.get(word, number)]
+    return slots
 
 
 def _constants_to_pin(found: dict[Node, int]) -> dict[int, int]:

@@ -1,9 +1,12 @@
-"""A traced kernel: the graph of 32-bit values that one row's results depend on."""
+"""A traced kernel: the graph of 32-bit values that its results depend on."""
 
-from collections.abc import Callable, Hashable, Iterable
+import enum
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...rtl._isa import Format, Op
+from .indexing import Axis, Ref
 
 
 class MappingError(ValueError):
@@ -14,12 +17,20 @@ class MixedTypes(MappingError):
     """An integer met a float."""
 
 
-@dataclass(frozen=True)
-class Array:
-    """Data in the LMM. A stream has `width` elements a trip; a scalar has a `width` of 0."""
+class Role(enum.Enum):
+    READ = "read"
+    WRITE = "result"
+    STATE = "state"  # A recurrence's value between two chunks of its axis.
+    TEMPORARY = "temporary"  # A value between two passes.
 
-    name: str
-    width: int
+
+class Word(NamedTuple):
+    """An element in the LMM, as a loop's body knows it. An unrolled loop has a `copy` a trip."""
+
+    role: Role
+    number: int
+    varies: bool  # From trip to trip.
+    copy: int = 0
 
 
 @dataclass(frozen=True)
@@ -29,8 +40,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Read:
-    array: Array
-    element: int = 0
+    place: Ref | Word  # A `Ref` until its statement is made.
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +63,7 @@ class Compute:
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
-    table: Array
+    place: Ref | Word
     index: "Node"
     origin: str
 
@@ -64,37 +74,58 @@ class Upstream:
 
     source: "Node"
     origin: str
+    axis: Axis | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Stores `source` at `index` of its result's array."""
+
+    index: "Node"
+    source: "Node"
+    origin: str
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    """An associative op on tuples, which lets a long axis be split and its parts be joined.
+
+    `results` read the words 0 to n - 1 for the earlier tuple, and n to 2n - 1 for the later.
+    """
+
+    results: tuple["Node", ...]
+    is_scan: bool
 
 
 @dataclass(eq=False)
 class Carry:
-    """`initial` in a row's first trip, and afterwards the last trip's `update`."""
+    """`initial` in its axis's first trip, and afterwards the last trip's `update`."""
 
     initial: "Node"
     origin: str
+    axis: Axis | None = None
+    merge: Merge | None = None
+    position: int = 0  # In the merge's tuples.
     update: "Node | None" = None
 
 
 @dataclass(frozen=True, eq=False)
 class Last:
-    """`source` in a row's last trip."""
+    """`source` in its axis's last trip."""
 
     source: "Node"
+    axis: Axis | None = None
 
 
-Node = Constant | Read | Converted | Compute | Lookup | Upstream | Carry | Last
+Node = Constant | Read | Converted | Compute | Lookup | Upstream | Scatter | Carry | Last
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
-    name: str
-    outputs: tuple[Node, ...]
-    origin: str
-    names: tuple[str, ...] = ()  # Of the outputs' arrays, which are otherwise numbered.
+class Formula:
+    """What one loop stores."""
 
-    @property
-    def output_names(self) -> list[str]:
-        return list(self.names) or [f"{self.name} result {n}" for n in range(len(self.outputs))]
+    stores: Mapping[Word, Node]
+    origin: str
 
 
 def operands(node: Node) -> tuple[Node, ...]:
@@ -105,6 +136,8 @@ def operands(node: Node) -> tuple[Node, ...]:
             return (node.source,)
         case Lookup():
             return (node.index,)
+        case Scatter():
+            return node.index, node.source
         case Carry(update=None):
             raise MappingError(f"the recurrence at {node.origin} is never updated")
         case Carry(update=update) if update is not None:
@@ -165,49 +198,91 @@ def signature(outputs: Iterable[Node]) -> Hashable:
     outputs = list(outputs)
     numbers = {node: number for number, node in enumerate(in_order(outputs))}
 
-    def described(node: Node) -> Hashable:
-        fields = (numbers[x] if isinstance(x, Node) else x for x in vars(node).values())
-        return type(node), *fields
+    merges: dict[Merge, int] = {}
 
-    return tuple(map(described, numbers)), tuple(numbers[node] for node in outputs)
+    def described(value: object) -> Hashable:
+        if isinstance(value, Merge):
+            return merges.setdefault(value, len(merges)), value.is_scan, signature(value.results)
+        return numbers[value] if isinstance(value, Node) else value
+
+    nodes = tuple((type(node), *map(described, vars(node).values())) for node in numbers)
+    return nodes, tuple(numbers[node] for node in outputs)
 
 
-def varies(root: Node) -> bool:
-    """Whether it can differ from one of a row's trips to the next."""
+def rebuilt(
+    roots: Iterable[Node],
+    given: Mapping[Node, Node] = {},
+    edit: Callable[[Node], Node] = lambda node: node,
+) -> dict[Node, Node]:
+    """A copy of each node that `roots` need, but for those `given`. `edit` sees each new copy."""
+    copies: dict[Node, Node] = {}
+    carries: list[tuple[Carry, Node]] = []
+    for node in in_order(roots, lambda node: () if node in given else operands(node)):
+        if node in given:
+            copies[node] = given[node]
+            continue
+        fields = {key: x for key, x in vars(node).items() if key != "update"}
+        fields = {key: copies[x] if isinstance(x, Node) else x for key, x in fields.items()}
+        copies[node] = copy = edit(type(node)(**fields))  # pyright: ignore[reportArgumentType]
+        if isinstance(copy, Carry):
+            carries.append((copy, operands(node)[-1]))
+    for carry, update in carries:
+        carry.update = copies[update]
+    return copies
+
+
+def varies(root: Node, axis: Axis) -> bool:
+    """Whether it can differ from one trip of `axis` to the next. Its trace may be unfinished."""
     seen, stack = set(), [root]
     while stack:
-        if _is_source(node := stack.pop()):
+        if (node := stack.pop()) in seen or (isinstance(node, Last) and node.axis == axis):
+            continue
+        seen.add(node)
+        place = node.place if isinstance(node, Read | Lookup) else None
+        if isinstance(place, Ref) and axis in place.axes:
             return True
-        if node not in seen and not isinstance(node, Last):
-            seen.add(node)
-            stack += operands(node)
+        if isinstance(node, Carry) and node.axis == axis:
+            return True
+        stack += (x for x in vars(node).values() if isinstance(x, Node))
     return False
 
 
-def phases(nodes: list[Node]) -> dict[Node, int]:
-    """The earliest phase in which each node can be found.
+def free_axes(roots: Iterable[Node]) -> dict[Node, frozenset[Axis]]:
+    """The axes that each node depends on, with each node after those that it needs."""
+    found: dict[Node, frozenset[Axis]] = {}
+    for loop in loops(roots):
+        axes = set[Axis]().union(*(found.get(x, ()) for node in loop for x in operands(node)))
+        for node in loop:
+            if isinstance(node, Read | Lookup) and isinstance(node.place, Ref):
+                axes.update(node.place.axes)
+            elif isinstance(node, Carry | Upstream) and node.axis:
+                axes.add(node.axis)
+        if last := next((node for node in loop if isinstance(node, Last)), None):
+            if carry := next((node for node in loop if isinstance(node, Carry)), None):
+                advice = "" if carry.axis == last.axis else "; write its steps in a loop()"
+                raise MappingError(
+                    f"the recurrence at {carry.origin} needs its own last value{advice}"
+                )
+            axes.discard(last.axis)  # pyright: ignore[reportArgumentType]
+        found |= dict.fromkeys(loop, frozenset(axes))
+    return found
 
-    Phase 2p + 1 is pass p's loop over the row. Values that hold for a whole row have even phases:
-    0 before the first loop, and 2p + 2 after pass p's.
-    """
+
+def phases(nodes: list[Node]) -> dict[Node, int]:
+    """For one loop's nodes: 0 if known before it, 1 if found in each trip, and 2 if after it."""
     found = dict.fromkeys(nodes, 0)
     for loop in loops(nodes):
-        needs = [found[operand] for node in loop for operand in operands(node)]
-        phase = max(needs, default=0)
-        if any(isinstance(node, Last) for node in loop):
-            if carry := next((node for node in loop if isinstance(node, Carry)), None):
-                raise MappingError(f"the recurrence at {carry.origin} needs its own last value")
-            phase += phase % 2
-        elif any(map(_is_source, loop)) or any(need % 2 for need in needs):
-            phase |= 1
+        phase = max((found[operand] for node in loop for operand in operands(node)), default=0)
+        if isinstance(loop[0], Last):
+            phase *= 2
+        elif any(map(_is_source, loop)):
+            phase = 1
         found |= dict.fromkeys(loop, phase)
     return found
 
 
-def pass_of(phase: int) -> int:
-    return max(phase - 1, 0) // 2
-
-
 def _is_source(node: Node) -> bool:
     """Whether it brings a new value in each trip."""
-    return isinstance(node, Carry) or (isinstance(node, Read) and node.array.width > 0)
+    if isinstance(node, Read | Lookup):
+        return isinstance(node.place, Word) and node.place.varies
+    return isinstance(node, Carry | Scatter)

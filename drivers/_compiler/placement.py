@@ -1,83 +1,53 @@
-"""Places mapped kernels on the four columns, as the words that CONF and REGV load."""
+"""Encodes a mapped pass, once its words have places in a bank."""
 
-from collections.abc import Mapping as Dict
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...rtl import _isa
-from ...rtl._isa import COLUMNS, Access, Opcode, Source
-from .._runtime import Bounds, Move, as_bytes, pack
+from ...rtl._isa import Access, Op, Source
+from .._runtime import Bounds, pack
 from .allocation import holder
 from .fitting import Pass
-from .instructions import Argument, Part, Pinned, Variable, Word
-from .mapping import Mapping
-from .nodes import Constant, MappingError
+from .instructions import Accumulator, Argument, Part, Pinned
+from .nodes import Constant, Word
 from .schedule import Issue
 
 
-class Place(NamedTuple):
-    """Where an array's words are, from a pointer. Columns with their own data interleave them."""
+class Walk(NamedTuple):
+    """A word's first address, and how each column and each loop moves it."""
 
-    pointer: int
-    offset: int = 0
-    by_column: bool = True
-    column_stride: int = 1
+    offset: int
+    column_stride: int
+    strides: tuple[int, ...]
+    is_shared: bool
 
-    def word(self, index: int) -> "Place":
-        return self._replace(offset=self.offset + index * (COLUMNS if self.by_column else 1))
-
-    def port(self, access: Access, index: int, column: int) -> dict[str, int]:
-        offset = self.word(index).offset + column * self.column_stride * self.by_column
-        return {"access": access, "pointer": self.pointer, "offset": offset}
-
-
-@dataclass(frozen=True, eq=False)
-class Program:
-    image: np.ndarray  # uint8: the steps, then the registers if any is pinned.
-    bounds: list[Bounds]  # Of each pass.
-    mapping: Mapping
-    places: Dict[str, Place]
-
-    def setup(self, buffer: int, units: int) -> list[Move]:
-        """The commands that give the program to the first `units` units."""
-        steps = self.bounds[-1].end * COLUMNS * _isa.STEP_WORDS
-        moves = [Move(Opcode.CONF, buffer, 0, steps, 0, steps, units)]
-        if registers := self.image.size // 8 - steps:
-            moves.append(Move(Opcode.REGV, buffer, steps, registers, 0, registers, units))
-        return moves
+    def port(self, access: Access) -> dict[str, Any]:
+        wrap = 2**_isa.ADDRESS_BITS
+        return {
+            "access": access,
+            "shared": self.is_shared,
+            "offset": self.offset % wrap,
+            "column_stride": self.column_stride % wrap,
+            "strides": [stride % wrap for stride in self.strides],
+        }
 
 
-def place(mapping: Mapping, places: Dict[str, Place]) -> Program:
-    steps: list[int] = []
-    bounds = []
-    for each in mapping.passes:
-        schedule, first = each.schedule, len(steps) // COLUMNS
-        ends = (0, schedule.body, schedule.epilogue, len(schedule.steps))
-        bounds.append(Bounds(*(first + end for end in ends)))
-        if bounds[-1].end > _isa.STEPS:
-            late = min(
-                schedule.positions, key=lambda i: abs(first + schedule.positions[i] - _isa.STEPS)
-            )
-            raise MappingError(f"out of steps at {late.origin}: a column has {_isa.STEPS}")
-        steps += (
-            pack(_isa.Step, _step(issue, each, places, column))
-            for issue in schedule.steps
-            for column in range(COLUMNS)
-        )
-    image = as_bytes(steps, _isa.STEP_WORDS * 8)
-    if mapping.pinned:
-        registers = np.zeros((COLUMNS, _isa.REGISTERS, 2), np.uint32)
-        for bits, register in mapping.pinned.items():
-            registers[:, register] = bits
-        image = np.concatenate([image, registers.view(np.uint8).ravel()])
-    return Program(image, bounds, mapping, places)
+def encode_pass(mapped: Pass, walk_of: Callable[[Word], Walk]) -> tuple[list[int], Bounds]:
+    schedule = mapped.schedule
+    steps: list[dict[str, Any]] = [
+        {"op": Op.ADD, "a": {"source": Source.IMMEDIATE}, "immediate": bits}
+        | {"write": 1, "target": register}
+        for bits, register in mapped.pinned.items()
+    ]
+    steps += [{}] * (mapped.setup - len(steps))
+    steps += (_step(issue, mapped, walk_of) for issue in schedule.steps)
+    starts = (mapped.setup + step for step in (0, schedule.body, schedule.epilogue))
+    return [pack(_isa.Step, step) for step in steps], Bounds(0, *starts, len(steps))
 
 
-def _step(issue: Issue, mapped: Pass, places: Dict[str, Place], column: int) -> dict[str, Any]:
-    def port(access: Access, word: Word) -> dict[str, int]:
-        return places[word.array.name].port(access, word.index, column)
+def _step(issue: Issue, mapped: Pass, walk_of: Callable[[Word], Walk]) -> dict[str, Any]:
+    def port(access: Access, word: Word) -> dict[str, Any]:
+        return walk_of(word).port(access)
 
     def source(argument: Argument) -> int:
         match value := argument.source:
@@ -93,8 +63,7 @@ def _step(issue: Issue, mapped: Pass, places: Dict[str, Place], column: int) -> 
         return Source.REGISTER + mapped.registers[holder(value)]
 
     def operand(argument: Argument) -> dict[str, int]:
-        fields = {"swizzle": argument.swizzle, "conversion": argument.format}
-        return fields | {"source": source(argument)}
+        return {"source": source(argument), "conversion": argument.format}
 
     step: dict[str, Any] = {}
     if issue.word_a:
@@ -107,13 +76,15 @@ def _step(issue: Issue, mapped: Pass, places: Dict[str, Place], column: int) -> 
 
     a, b, c = operand(instruction.a), operand(instruction.b), source(instruction.c)
     step |= {"op": instruction.op, "a": a, "b": b, "c": c, "send": instruction.send}
-    step["clear"] = isinstance(instruction.c.source, Variable) and instruction.c.source.cleared
+    step["clear"] = isinstance(instruction.c.source, Accumulator) and instruction.c.source.cleared
     if (target := mapped.registers.get(holder(instruction))) is not None:
         step |= {"write": 1, "target": target}
-    if instruction.table:
-        step["port_a"] = step["port_b"] = port(Access.LOOKUP, Word(instruction.table))
+    if instruction.table or instruction.scatter:
         step["index"] = source(instruction.index) - Source.REGISTER
+    if instruction.table:
+        step["port_a"] = step["port_b"] = port(Access.LOOKUP, instruction.table)
     if word := instruction.store:
-        is_once_a_row = instruction.part == Part.BODY and word.array.width == 0
-        step["port_b"] = port(Access.STORE_LAST if is_once_a_row else Access.STORE, word)
+        is_once_a_row = instruction.part == Part.BODY and not word.varies
+        access = Access.STORE_LAST if is_once_a_row else Access.STORE
+        step["port_b"] = port(instruction.scatter or access, word)
     return step

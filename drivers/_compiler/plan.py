@@ -1,104 +1,163 @@
-"""A tiled matmul as a job."""
+"""Planning: a pure function from a graph and a machine to the commands that run it."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ...rtl._config import Config
-from ...rtl._isa import Opcode
-from .._runtime import FIRST_INPUT, IMAGE, OUTPUT, Job, Move, Run, Stage, Task, Walk
-from .dataflow import RESULT_WORDS, program
-from .matmul_type import MatmulType
-from .packing import Layout, layouts, result_bytes
-from .placement import Program
-from .tiling import Shape, Tiling, ceil_div, choose_tiling
+import numpy as np
+
+from .._runtime import (
+    ADDRESS_COLUMN,
+    IMAGE,
+    NO_ARRAY,
+    CommandList,
+    Job,
+    ListBuilder,
+    Timing,
+    time_lists,
+)
+from .costs import Machine
+from .fusion import Fused, Tiled, View, fuse
+from .indexing import Axis, Layout
+from .indirection import indirection_job
+from .nest import Nest
+from .staging import Routine, stage
+from .statements import Group, Indirection, Work
+from .tiling import check_fit
+from .tracing import Progression, Traced
 
 
-@dataclass(frozen=True)
+class Call(NamedTuple):
+    """A kernel on the graph's arrays: its operands, and then each distinct result."""
+
+    traced: Traced
+    arrays: tuple[int, ...]
+
+
+class Graph(NamedTuple):
+    """It has no address and no offset, so graphs that differ only in those are equal."""
+
+    calls: tuple[Call, ...]
+    views: tuple[View, ...]
+    live: frozenset[int]  # The buffers that may be read afterwards.
+
+
+class Section(NamedTuple):
+    """The commands of one fused group, or of one gather or scatter."""
+
+    calls: tuple[int, ...]
+    commands: tuple[range, ...]  # In each lane's list, with the barrier that ends them.
+    buffers: frozenset[int]  # Those that it moves.
+    written: frozenset[int]
+    tiled: Tiled | None
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
-    """The job's inputs are the weights and then the activations."""
+    """`views` are the graph's, and then dense ones in new buffers, which the job's arrays number."""
 
-    tiling: Tiling
-    weights: Layout
-    activations: Layout
+    graph: Graph
+    machine: Machine
     job: Job
+    views: tuple[View, ...]
+    progressions: dict[int, Progression]  # By array. The other new ones are temporary.
+    sections: tuple[Section, ...]
+
+    @functools.cached_property
+    def macs(self) -> int:
+        calls = {call for section in self.sections for call in section.calls}
+        return sum(self.graph.calls[call].traced.macs for call in calls)
+
+    @functools.cached_property
+    def timing(self) -> Timing:
+        """Exact, if each array starts at a whole beat and each gathered row does."""
+        return time_lists([each.words for each in self.job.lists], *self.machine)
 
 
-@functools.lru_cache(maxsize=256)
-def plan_matmul(type: MatmulType, config: Config, *, batch: int, m: int, n: int, k: int) -> Plan:
-    """`batch` counts the matrices of weights, and `n` all the rows that meet each."""
-    shape = Shape(batch, m, n, ceil_div(k, type.trip_values))
-    return plan_tiling(choose_tiling(shape, type, config), config)
+@functools.lru_cache(maxsize=1024)
+def plan(graph: Graph, machine: Machine) -> Plan:
+    views, progressions, works = list(graph.views), {}, []
+    first_buffer = max((view.buffer for view in views), default=-1) + 1 - len(views)
+    for number, call in enumerate(graph.calls):
+        routine = stage(call.traced, machine.config)
+        arrays = dict(zip(given_arrays(call.traced), call.arrays, strict=True))
+        for own, declared in enumerate(routine.arrays):
+            if own not in arrays:
+                arrays[own] = len(views)
+                layout = Layout.dense(declared.dtype, declared.shape)
+                views.append(View(first_buffer + len(views), layout))
+                progressions |= {arrays[own]: declared.progression} if declared.progression else {}
+        works += ((number, work) for work in _instance(routine, arrays))
+    job, sections = _joined(fuse(works, views, graph.live, machine), views, machine)
+    return Plan(graph, machine, job, tuple(views), progressions, sections)
 
 
-def plan_tiling(tiling: Tiling, config: Config) -> Plan:
-    code = program(tiling.dataflow, config.features, in_chunks=tiling.chunks > 1)
-    job = Job.of(
-        list(_tasks(tiling, code)),
-        code.setup(IMAGE, config.units),
-        code.image,
-        config,
-        output_bytes=result_bytes(tiling),
-    )
-    spread, shared = layouts(tiling)
-    if tiling.dataflow.spreads_weights:
-        return Plan(tiling, spread, shared, job)
-    return Plan(tiling, shared, spread, job)
+def given_arrays(traced: Traced) -> list[int]:
+    return [*range(traced.operands), *dict.fromkeys(traced.results)]
 
 
-def _tasks(tiling: Tiling, code: Program) -> Iterator[Task]:
-    """One for each tile of results, which stays in its bank while the chunks of K pass by."""
-    spread, shared = layouts(tiling)
-    spread_buffer = FIRST_INPUT + (not tiling.dataflow.spreads_weights)
-    shared_buffer = FIRST_INPUT + tiling.dataflow.spreads_weights
-    expanded, expanded_words = (
-        tiling.dataflow.expanded,
-        tiling.group_words(tiling.dataflow.expanded),
-    )
-    expanded_at = tiling.spread * spread.group_words
-    shared_at = expanded_at + tiling.spread * expanded_words
-    results_at = shared_at + tiling.shared * shared.group_words
-    group_results, result_groups = tiling.shared * RESULT_WORDS, tiling.padded_spread_groups
-    walks = (
-        Walk(0, (spread.role.trip_words, 0, spread.group_words)),
-        Walk(shared_at, (shared.role.trip_words, shared.group_words, 0)),
-        Walk(results_at, (0, RESULT_WORDS, group_results)),
-        Walk(expanded_at, (expanded.trip_words, 0, expanded_words)),
-    )
+@functools.lru_cache(maxsize=2048)
+def checked_routine(traced: Traced, machine: Machine) -> Routine:
+    """Refuses a kernel that the lane cannot hold when it is called, and not when it is run."""
+    routine = stage(traced, machine.config)
+    layouts = [Layout.dense(each.dtype, each.shape) for each in routine.arrays]
+    for work in routine.works:
+        if isinstance(work, Group):
+            check_fit(Nest(work, layouts, work.outputs), machine)
+    return routine
 
-    def expansions(trips: int, each: int, units: int) -> Iterator[Run]:
-        source, target, columns = 0, expanded_at, expanded.columns
-        for expansion, bounds in zip(tiling.dataflow.type.expansions, code.bounds, strict=False):
-            reads, writes = expansion.reads * columns, expansion.writes * columns
-            packed = Walk(source, (reads, spread.role.trip_words, spread.group_words))
-            unpacked = Walk(target, (writes, expanded.trip_words, expanded_words))
-            yield Run(
-                bounds, (expansion.repeats, trips, each), (packed, *walks[1:3], unpacked), units
-            )
-            source, target = source + reads * expansion.repeats, target + writes * expansion.repeats
 
-    def stages(batch: int, first: int, each: int, units: int, tile: int) -> Iterator[Stage]:
-        first_shared = tile * tiling.shared
-        shared_groups = min(tiling.shared, shared.groups - first_shared)
-        own, common = each * spread.group_words, shared_groups * shared.group_words
-        results = each * group_results
-        start = ((batch * tiling.shared_tiles + tile) * result_groups + first) * group_results
-        drain = Move(Opcode.DRAIN, OUTPUT, start, results * units, results_at, results)
-        for chunk in range(tiling.chunks):
-            own_start = spread.start(batch, chunk, first)
-            common_start = shared.start(batch, chunk, first_shared)
-            loads = (
-                Move(Opcode.LOAD, spread_buffer, own_start, own * units, 0, own),
-                Move(Opcode.LOAD, shared_buffer, common_start, common, shared_at, common, units),
-            )
-            trips = min(tiling.trips, tiling.shape.trips - chunk * tiling.trips)
-            runs = [Run(code.bounds[-1], (trips, shared_groups, each), walks, units)]
-            if chunk == 0 and tiling.chunks > 1:
-                runs.insert(0, Run(code.bounds[-2], (1, shared_groups, each), walks, units))
-            drains = (drain,) if chunk == tiling.chunks - 1 else ()
-            yield Stage(loads, runs, drains, list(expansions(trips, each, units)))
+def _instance(routine: Routine, arrays: dict[int, int]) -> Iterator[Work]:
+    """With axes of its own, since a graph may call one routine twice."""
+    groups = (work for work in routine.works if isinstance(work, Group))
+    axes = {axis: Axis(axis.size) for group in groups for axis in group.axes}
+    for work in routine.works:
+        yield work.renamed(arrays, axes) if isinstance(work, Group) else work.renamed(arrays)
 
-    for batch in range(tiling.shape.batch):
-        for spread_tile in tiling.spread_tiles():
-            for tile in range(tiling.shared_tiles):
-                yield list(stages(batch, *spread_tile, tile))
+
+def _joined(
+    parts: Sequence[Fused], views: Sequence[View], machine: Machine
+) -> tuple[Job, tuple[Section, ...]]:
+    """With several lanes, all meet at the start, at the end, and around work that they share."""
+    jobs = [_job(each, views, machine) for each in parts]
+    lanes = machine.config.lanes if any(len(job.lists) > 1 for job, _ in jobs) else 1
+    builder = ListBuilder()
+    builder.synchronise()
+    barrier = [builder.build()] * (lanes > 1)
+    lists: list[list[CommandList]] = [list(barrier) for _ in range(lanes)]
+    lengths, images, image_bytes, sections = [len(barrier)] * lanes, {}, 0, []
+    for number, (part, (job, arrays)) in enumerate(zip(parts, jobs, strict=True)):
+        if job not in images:
+            images[job], image_bytes = image_bytes, image_bytes + job.image.size
+        is_alone = number + 1 < len(jobs) and len(job.lists) == len(jobs[number + 1][0].lists) == 1
+        starts, moved = list(lengths), set[int]()
+        for lane in range(lanes):
+            own = [_renumbered(each, arrays, images[job]) for each in job.lists[lane : lane + 1]]
+            moved.update(*(np.unique(each.arrays).tolist() for each in own))
+            own += [] if is_alone else barrier
+            lists[lane] += own
+            lengths[lane] += sum(map(len, own))
+        buffers = frozenset(views[array].buffer for array in moved - {IMAGE, NO_ARRAY})
+        written = buffers & {views[array].buffer for array in part.work.outputs}
+        commands = tuple(map(range, starts, lengths))
+        sections.append(Section(part.calls, commands, buffers, written, part.tiled))
+    image = np.concatenate([np.empty(0, np.uint8), *(job.image for job in images)])
+    return Job(tuple(map(CommandList.joined, lists)), image), tuple(sections)
+
+
+def _job(part: Fused, views: Sequence[View], machine: Machine) -> tuple[Job, list[int]]:
+    if part.tiled:
+        return part.tiled.job, part.arrays
+    work = part.work
+    assert isinstance(work, Indirection)
+    arrays = [work.table, work.offsets, work.rows]
+    layouts = [views[array].layout for array in arrays]
+    return indirection_job(Indirection(0, 1, 2, work.scatters), layouts, machine), arrays
+
+
+def _renumbered(commands: CommandList, arrays: list[int], image_start: int) -> CommandList:
+    words = commands.words.copy()
+    words[commands.arrays == IMAGE, ADDRESS_COLUMN] += image_start
+    numbers = np.array([*arrays, IMAGE, NO_ARRAY], np.int32)
+    return CommandList(words, numbers[commands.arrays], commands.most_clocks)

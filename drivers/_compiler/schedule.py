@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...rtl._isa import STORE_DELAY
-from .instructions import Instruction, Part, Variable, Word
+from .instructions import Accumulator, Instruction, Part
+from .nodes import Word
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Schedule:
 
     def _is_settled(self, body: Sequence[Instruction]) -> bool:
         """Whether the body can start now, and never wait for the prologue."""
-        written = {each.variable or each: step for each, step in self.positions.items()}
+        written = {each.accumulator or each: step for each, step in self.positions.items()}
         now = len(self.steps)
         return all(step + STORE_DELAY < now for step in self._stores(0)) and all(
             written[use] + age <= now for each in body for use, age in each.uses if use in written
@@ -97,15 +98,19 @@ class Schedule:
     def _can_repeat(self, body: Sequence[Instruction]) -> bool:
         """Whether the next trip can start now: its recurrences and port B are ready in time."""
         length = len(self.steps) - self.body
-        updates = {each.variable: self.positions[each] for each in body if each.variable}
+        updates = {each.accumulator: self.positions[each] for each in body if each.accumulator}
         is_late = any(
             updates[use] + age > self.positions[each] + length
             for each in body
             for use, age in each.uses
-            if isinstance(use, Variable)
+            if isinstance(use, Accumulator)
         )
         every_trip = (step for step in self._stores(self.body) if not self._stores_last(step))
         landings = (self.body + (step - self.body + STORE_DELAY) % length for step in every_trip)
+        # The next trip may look up what this one scatters.
+        reads = [self.positions[each] for each in body if each.table or each.words]
+        scatters = (self.positions[each] + STORE_DELAY for each in body if each.scatter)
+        is_late |= any(landing >= read + length for landing in scatters for read in reads)
         return length > 0 and not is_late and not any(self.steps[s].reads_b for s in landings)
 
     def _can_restart(self) -> bool:
@@ -124,4 +129,4 @@ class Schedule:
 
     def _stores_last(self, step: int) -> bool:
         instruction = self.steps[step].instruction
-        return bool(instruction and instruction.store and instruction.store.array.width == 0)
+        return bool(instruction and instruction.store and not instruction.store.varies)

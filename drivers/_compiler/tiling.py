@@ -1,151 +1,220 @@
-"""Chooses a matmul's dataflow and tile from its shape and the `Config` alone."""
+"""The one tiler: searches for a nest's cheapest tile. No choice here changes a result."""
 
-from collections.abc import Iterator
+import itertools
+from collections import Counter
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...rtl._config import Config, bank_words, beat_words
-from ...rtl._isa import COLUMNS
-from .dataflow import RESULT_WORDS, Dataflow, Role, dataflows, program
-from .matmul_type import MatmulType
+import numpy as np
 
-_COMMAND_CLOCKS = 12  # Fetching and decoding one.
-_LATENCY = 36  # Of one transfer, on a typical memory.
-_TRAFFIC_WEIGHT = 0.01  # Between tilings of nearly equal speed, take the one that moves less.
+from ...rtl._config import bank_words
+from ...rtl._isa import COLUMNS, LOOPS
+from .costs import Candidates, Estimate, Machine
+from .indexing import Axis, ceil_div
+from .nest import Nest
+from .nodes import MappingError
 
-
-class Shape(NamedTuple):
-    batch: int
-    m: int
-    n: int
-    trips: int  # Of the kernel, along K.
+_SAMPLES, _PARENTS, _MOST_ROUNDS = 1500, 6, 12
+_GROWTH = 1.15  # From one extent that is tried to the next.
+_NUDGES = (-5, -2, -1, 1, 2, 5)
+_INNER_CELLS = (2, 4, 8, 16, 32)
 
 
-class Tiling(NamedTuple):
-    """A bank holds `spread` and `shared` groups for `trips` trips of K, and their results."""
-
-    shape: Shape
-    dataflow: Dataflow
-    beat: int  # Words.
-    units: int
-    spread: int
-    shared: int
-    trips: int
-
-    @property
-    def spread_groups(self) -> int:
-        return _groups(self.shape, self.dataflow)[0]
-
-    @property
-    def shared_groups(self) -> int:
-        return _groups(self.shape, self.dataflow)[1]
-
-    @property
-    def shared_tiles(self) -> int:
-        return ceil_div(self.shared_groups, self.shared)
-
-    @property
-    def chunks(self) -> int:
-        return ceil_div(self.shape.trips, self.trips)
-
-    def group_words(self, role: Role) -> int:
-        return _group_words(role, self.trips, self.beat)
-
-    def spread_tiles(self) -> Iterator[tuple[int, int, int]]:
-        """Each tile's first group, groups in each unit, and units. The last may run over."""
-        total, whole = self.spread_groups, self.units * self.spread
-        for first in range(0, total, whole):
-            groups = min(whole, total - first)
-            each = ceil_div(groups, self.units)
-            yield first, each, ceil_div(groups, each)
-
-    @property
-    def padded_spread_groups(self) -> int:
-        return max(first + each * units for first, each, units in self.spread_tiles())
+class Spread(NamedTuple):
+    axis: Axis | None = None
+    cells: int = 1
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+@dataclass(frozen=True)
+class Tiling:
+    """Cell `o * inner.cells + i` takes part i of the inner axis's tile, and o of the outer's."""
+
+    extents: dict[Axis, int]  # Of one cell's part.
+    inner: Spread
+    outer: Spread
+    order: tuple[Axis, ...]  # In which the parallel axes step: the last first.
+    clocks: float
+
+    def cells(self, axis: Axis) -> int:
+        return next((each.cells for each in (self.inner, self.outer) if each.axis == axis), 1)
 
 
-def choose_tiling(shape: Shape, type: MatmulType, config: Config) -> Tiling:
-    def costed(dataflow: Dataflow) -> Iterator[tuple[float, Tiling]]:
-        bounds = program(dataflow, config.features, in_chunks=False).bounds
-        *expansions, product = (COLUMNS * (each.end - each.body) for each in bounds)
-        expansion = sum(
-            n * each.repeats for n, each in zip(expansions, type.expansions, strict=True)
+def choose_tiling(nest: Nest, machine: Machine) -> Tiling:
+    """Samples the space, then climbs from the best tilings of several arrangements of cells."""
+    space = _Space(nest, machine)
+    genes, best = space.samples(), np.inf
+    for _ in range(_MOST_ROUNDS):
+        clocks = space.estimate(genes).clocks
+        ranked = np.argsort(clocks, kind="stable")
+        if clocks[ranked[0]] >= 1e29:
+            raise MappingError(space.why_nothing_fits())
+        _, firsts = np.unique(genes[ranked, -1], return_index=True)
+        leaders = ranked[np.sort(firsts)[:_PARENTS]]
+        leaders = leaders[clocks[leaders] < 3 * clocks[leaders[0]]]
+        score, genes = clocks[leaders[:2]].mean(), genes[leaders]
+        if score > best * 0.999 and score < best * 1.001:
+            break
+        best, genes = score, space.neighbours(genes)
+    return space.tiling(genes[:1])
+
+
+def check_fit(nest: Nest, machine: Machine) -> None:
+    """Raise `MappingError` unless the smallest tile fits."""
+    space = _Space(nest, machine)
+    if space.estimate(space.smallest()).clocks.min() >= 1e29:
+        raise MappingError(space.why_nothing_fits())
+
+
+class _Space:
+    """A tiling is a row of genes: an extent for each axis, a narrowing, and an arrangement."""
+
+    def __init__(self, nest: Nest, machine: Machine) -> None:
+        self._nest = nest
+        self._machine = machine
+        self._cells = 2 * machine.config.units
+        self._options = [self._extents(axis) for axis in nest.axes]
+        # With few rows, narrower tiles give every lane and both banks some.
+        lanes = machine.config.lanes
+        self._options.append(np.array(sorted({1, lanes, 2 * lanes, 4 * lanes})))
+        self._arrangements = np.array(self._ways_to_spread())
+        self._counts = np.array([*map(len, self._options), len(self._arrangements)])
+
+    def smallest(self) -> np.ndarray:
+        genes = np.zeros((len(self._arrangements), len(self._counts)), np.int64)
+        genes[:, -1] = range(len(genes))
+        return genes
+
+    def samples(self) -> np.ndarray:
+        """A Kronecker sequence: even, and the same on every machine. Small tiles fit more often."""
+        roots = np.sqrt(_primes(len(self._counts)))
+        points = np.arange(1, _SAMPLES + 1)[:, None] * roots % 1
+        points[:, : len(self._nest.axes)] **= 1 + len(self._nest.parallel) / 3
+        return np.concatenate([self.smallest(), (points * self._counts).astype(np.int64)])
+
+    def neighbours(self, parents: np.ndarray) -> np.ndarray:
+        """The parents come first."""
+        free = np.flatnonzero(self._counts > 1)
+        found = [parents]
+        for gene in free:
+            children = parents.repeat(self._counts[gene], axis=0)
+            children[:, gene] = np.tile(np.arange(self._counts[gene]), len(parents))
+            found.append(children)
+        nudges = np.array(list(itertools.product(_NUDGES, repeat=2)))
+        for pair in itertools.combinations(free[free < len(self._nest.axes)], 2):
+            children = parents.repeat(len(nudges), axis=0)
+            children[:, pair] += np.tile(nudges, (len(parents), 1))
+            found.append(children.clip(0, self._counts - 1))
+        return np.concatenate(found)
+
+    def estimate(self, genes: np.ndarray) -> Estimate:
+        return Estimate(self._nest, self._machine, self._decode(genes)[0])
+
+    def tiling(self, genes: np.ndarray) -> Tiling:
+        nest, estimate = self._nest, self.estimate(genes)
+        candidates, inner_cells, outer_cells = self._decode(genes)
+        inner, outer = (
+            nest.axes[n] if n >= 0 else None for n in self._arrangements[genes[0, -1], :2]
         )
-        for tiling in _candidates(shape, dataflow, config):
-            yield _clocks(tiling, product, expansion, config), tiling
+        fastest = nest.parallel[estimate.fastest[0]] if nest.parallel else None
+        return Tiling(
+            extents={axis: int(extents[0]) for axis, extents in candidates.extents.items()},
+            inner=Spread(inner, int(inner_cells[0])),
+            outer=Spread(outer, int(outer_cells[0])),
+            order=tuple(sorted(nest.parallel, key=lambda axis: axis == fastest)),
+            clocks=float(estimate.clocks[0]),
+        )
 
-    options = (option for dataflow in dataflows(type) for option in costed(dataflow))
-    return min(options, key=lambda option: option[0])[1]
+    def why_nothing_fits(self) -> str:
+        nest, config = self._nest, self._machine.config
+        words = int(self.estimate(self.smallest()).words.min())
+        if words <= bank_words(config):
+            return (
+                f"out of loops at {nest.origin}: the lane has {LOOPS}, and more axes than that"
+                " must stay whole; unroll one in Python"
+            )
+        extents = {axis: axis.size if axis in nest.whole else 1 for axis in nest.axes}
+        sizes = [region[0].elements(extents) for region in nest.regions]
+        largest = nest.regions[sizes.index(max(sizes))][0]
+        readers = (m.statement for m in nest.members)
+        culprits = (s for s in readers if any(nest.windows[ref] is largest for ref in s.reads))
+        return (
+            f"out of LMM at {next((each.body.origin for each in culprits), nest.origin)}: the"
+            f" smallest tile has {len(sizes)} arrays, the largest of {max(sizes):,} elements, and"
+            f" takes {words / 128:.1f} KB of a bank's {config.lmm_kb // 2}; use a larger lmm_kb"
+        )
+
+    def _decode(self, genes: np.ndarray) -> tuple[Candidates, np.ndarray, np.ndarray]:
+        axes = self._nest.axes
+        *extents, narrowing = (options[genes[:, n]] for n, options in enumerate(self._options))
+        inner, outer, most_inner = self._arrangements[genes[:, -1]].T
+        parts = [np.ceil(axis.size / own) for axis, own in zip(axes, extents, strict=True)]
+        parts, rows = np.array([*parts, np.ones(len(genes))]), np.arange(len(genes))
+        # Both halves of a unit take the same part of the outer axis, so that they can share.
+        paired = np.minimum(most_inner, np.ceil(parts[inner, rows] / 2) * 2)
+        alone = np.minimum(most_inner, np.ceil(parts[inner, rows] / narrowing))
+        inner_cells = np.where(outer >= 0, paired, alone)
+        narrowed = (
+            parts[outer, rows] if self._nest.line else np.ceil(parts[outer, rows] / narrowing)
+        )
+        outer_cells = np.minimum(self._cells // inner_cells, narrowed)
+        cells = {
+            axis: np.where(inner == n, inner_cells, np.where(outer == n, outer_cells, 1))
+            for n, axis in enumerate(axes)
+        }
+        is_inner = {axis: inner == n for n, axis in enumerate(axes)}
+        candidates = Candidates(dict(zip(axes, extents, strict=True)), cells, is_inner)
+        return candidates, inner_cells, outer_cells
+
+    def _extents(self, axis: Axis) -> np.ndarray:
+        nest = self._nest
+        if axis in nest.whole:
+            return np.array([axis.size])
+        if axis in (nest.block, nest.line) or axis.size == 1:
+            return np.array([1])
+        most = min(axis.size + -axis.size % COLUMNS, 2 * bank_words(self._machine.config))
+        found, extent = {1, 2, 3, 6, axis.size}, COLUMNS
+        while extent < most:
+            found.add(extent)
+            granule = 16 if extent >= 96 else 8 if extent >= 32 else COLUMNS
+            extent = ceil_div(int(extent * _GROWTH) + 1, granule) * granule
+        for parts in (*range(1, 5), *range(self._cells, 5 * self._cells, self._cells)):
+            even = ceil_div(axis.size, parts)
+            found |= {even, even + -even % COLUMNS}
+        return np.array(sorted(extent for extent in found if extent <= most))
+
+    def _ways_to_spread(self) -> list[tuple[int, int, int]]:
+        """The inner axis, the outer axis (each -1 for none), and the most cells of the inner."""
+        nest = self._nest
+        windows = dict.fromkeys(nest.windows.values())
+        sides = [[axis for axis, _ in side.terms] for each in windows for side in each.sides]
+        # A transfer clips one cell's box a dimension at a time.
+        uses = [Counter(axis for side in each.sides for axis, _ in side.terms) for each in windows]
+        spreadable = [
+            axis for axis in nest.parallel if axis.size > 1 and all(use[axis] < 2 for use in uses)
+        ]
+
+        def are_apart(a: Axis, b: Axis) -> bool:
+            return a != b and not any(a in side and b in side for side in sides)
+
+        number = nest.axes.index
+        if line := nest.line:
+            if line.size > self._machine.config.units:
+                origin = next(m.statement.body.origin for m in nest.members if m.statement.line)
+                raise MappingError(
+                    f"out of units at {origin}: `upstream` lays {line.size} rows along a line of"
+                    f" {self._machine.config.units}; use more units, or fewer rows on that axis"
+                )
+            others = [number(axis) for axis in spreadable if are_apart(axis, line)]
+            return [(inner, number(line), 2) for inner in (-1, *others)]
+        ways = [(number(axis), -1, self._cells) for axis in spreadable] or [(-1, -1, 1)]
+        longest = sorted(spreadable, reverse=True)[:3]
+        for inner, outer in itertools.permutations(longest, 2):
+            if are_apart(inner, outer):
+                fitting = [n for n in _INNER_CELLS if n < 2 * inner.size and 2 * n <= self._cells]
+                ways += ((number(inner), number(outer), cells) for cells in fitting)
+        return ways
 
 
-def _groups(shape: Shape, dataflow: Dataflow) -> tuple[int, int]:
-    spread, shared = (shape.m, shape.n) if dataflow.spreads_weights else (shape.n, shape.m)
-    return ceil_div(spread, dataflow.spread.group_rows), ceil_div(
-        shared, dataflow.shared.group_rows
-    )
-
-
-def _group_words(role: Role, trips: int, beat: int) -> int:
-    return ceil_div(role.trip_words * trips, beat) * beat
-
-
-def _even_sizes(total: int, most: int) -> Iterator[int]:
-    """Sizes up to `most` that cut `total` into nearly equal parts, each about a fifth smaller."""
-    size = min(total, most)
-    while size > 0:
-        size = ceil_div(total, ceil_div(total, size))
-        yield size
-        size = min(size - 1, size * 4 // 5)
-
-
-def _candidates(shape: Shape, dataflow: Dataflow, config: Config) -> Iterator[Tiling]:
-    capacity, beat = bank_words(config), beat_words(config)
-    spread_groups, shared_groups = _groups(shape, dataflow)
-    roles = dataflow.spread, dataflow.expanded, dataflow.shared
-    # With few rows, narrower tiles give every lane and both banks some.
-    parts = (1, config.lanes, 2 * config.lanes)
-    widths = sorted({min(config.units, ceil_div(spread_groups, part)) for part in parts})
-    for trips in _even_sizes(shape.trips, capacity // sum(role.trip_words for role in roles)):
-        *own_words, shared_words = (_group_words(role, trips, beat) for role in roles)
-        spread_words = sum(own_words)
-        most_spread = (capacity - shared_words) // (spread_words + RESULT_WORDS)
-        for units in widths:
-            for spread in _even_sizes(ceil_div(spread_groups, units), most_spread):
-                room = (capacity - spread * spread_words) // (shared_words + spread * RESULT_WORDS)
-                for most in {room, min(room, ceil_div(shared_groups, 2 * config.lanes))}:
-                    shared = next(_even_sizes(shared_groups, most))
-                    yield Tiling(shape, dataflow, beat, units, spread, shared, trips)
-
-
-def _clocks(tiling: Tiling, trip_clocks: int, expansion_clocks: int, config: Config) -> float:
-    """An estimate: the busier of the PEs and the DMA, and what the other cannot hide behind it."""
-    shape, dataflow, chunks, beat = tiling.shape, tiling.dataflow, tiling.chunks, tiling.beat
-    spread_groups, shared_groups = _groups(shape, dataflow)
-    spread_tiles = ceil_div(spread_groups, tiling.units * tiling.spread)
-    shared_tiles = ceil_div(shared_groups, tiling.shared)
-    tasks = shape.batch * spread_tiles * shared_tiles
-    lane_tasks = ceil_div(tasks, config.lanes)
-
-    # With K whole, a spread tile stays in both banks while the shared tiles pass by.
-    reloads = 1 if chunks > 1 else min(1, 2 / min(shared_tiles, lane_tasks))
-    sum_clocks = shape.trips * trip_clocks + (chunks > 1) * (2 * chunks + 1) * COLUMNS
-    group_clocks = (
-        shared_groups / shared_tiles * sum_clocks + reloads * shape.trips * expansion_clocks
-    )
-    compute = ceil_div(spread_groups, tiling.units) / spread_tiles * group_clocks
-    compute += chunks * _COMMAND_CLOCKS
-
-    tile_groups = spread_groups / spread_tiles
-    spread_load = tile_groups * tiling.group_words(dataflow.spread) / beat + _LATENCY
-    shared_load = tiling.shared * tiling.group_words(dataflow.shared) / beat + _LATENCY
-    drain = tile_groups * tiling.shared * RESULT_WORDS / beat + _LATENCY + config.units
-    moving = chunks * (reloads * spread_load + shared_load + 4 * _COMMAND_CLOCKS) + drain
-
-    ends = spread_load + shared_load + drain
-    clocks = max(lane_tasks * compute + ends, lane_tasks * moving + compute / chunks)
-    if lane_tasks % 2:  # The last task has no partner in the other bank.
-        clocks += min(compute, moving) * (chunks - 1) / chunks
-    return clocks + _TRAFFIC_WEIGHT * lane_tasks * moving
+def _primes(count: int) -> list[int]:
+    numbers = (n for n in itertools.count(2) if all(n % d for d in range(2, n)))
+    return list(itertools.islice(numbers, count))

@@ -1,0 +1,191 @@
+"""Estimates a nest's clocks for many tilings at once. Each array here has an entry for each."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...rtl import Config, _isa, _pipeline
+from ...rtl._config import bank_words, beat_words
+from ...rtl._isa import COLUMNS
+from .._runtime import MemorySpeed
+from .indexing import Axis
+from .nest import Member, Nest, When
+from .windows import Window
+
+REGION_WORDS = 4  # Regions start at whole beats of the widest bus.
+_COMMAND_CLOCKS = 5  # The sequencer's, for each command.
+_BETWEEN_EXECS = _pipeline.PE_CLOCKS + 2
+_PRIMING = 0.3  # Some unaligned runs take a clock to fill the aligner.
+_TRAFFIC_WEIGHT = 0.02  # Between tilings of nearly equal speed, take the one that moves less.
+
+
+class Machine(NamedTuple):
+    """All that a plan depends on, besides its graph."""
+
+    config: Config
+    memory: MemorySpeed = MemorySpeed()
+
+    @property
+    def clocks_per_beat(self) -> float:
+        share = self.memory.bytes_per_clock / self.config.lanes
+        return max(1.0, self.config.bus_bits / 8 / share)
+
+    @property
+    def read_clocks(self) -> int:
+        """From a LOAD's start to its first beat in a unit."""
+        return self._access_clocks + _pipeline.LOAD_CLOCKS
+
+    @property
+    def write_clocks(self) -> int:
+        return self._access_clocks + _pipeline.DRAIN_CLOCKS + self.config.units
+
+    @property
+    def _access_clocks(self) -> int:
+        return self.memory.latency + _pipeline.WALKER_CLOCKS + _pipeline.ADDRESS_CLOCKS
+
+
+class Candidates(NamedTuple):
+    """Each cell takes `extents` of each axis. Up to two axes are spread over `cells` cells each.
+
+    Neighbouring cells differ in the axis that `is_inner`.
+    """
+
+    extents: dict[Axis, np.ndarray]
+    cells: dict[Axis, np.ndarray]
+    is_inner: dict[Axis, np.ndarray]
+
+
+class _Item(NamedTuple):
+    """Clocks that a stage spends again whenever its tile has moved along one of `axes`."""
+
+    clocks: Any
+    axes: Iterable[Axis]
+    is_transfer: bool
+
+
+class Estimate:
+    """`clocks` is infinite where a tiling does not fit. `fastest` is the axis to step first."""
+
+    def __init__(self, nest: Nest, machine: Machine, candidates: Candidates) -> None:
+        self._nest = nest
+        self._machine = machine
+        self._extents, self._cells, self._is_inner = candidates
+        self._each = {a: np.ceil(a.size / self._cells[a]) for a in nest.axes}  # For one cell.
+        self._tiles = {a: np.ceil(self._each[a] / self._extents[a]) for a in nest.axes}
+        self._known_trips: dict[tuple[Axis, int], np.ndarray] = {}
+        self._mean = {axis: self._trips(axis, 1) for axis in nest.axes}
+        self._chunks = self._tiles[nest.chunk_axis] if nest.chunk_axis else np.float64(1)
+        self.words = self._words()
+        clocks = np.array(list(self._totals()))
+        self.fastest = clocks.argmin(axis=0)
+        self.clocks = np.where(self.words > bank_words(machine.config), np.inf, clocks.min(axis=0))
+
+    def _words(self) -> np.ndarray:
+        words = np.zeros_like(self._tiles[self._nest.axes[0]])
+        for window, *_ in self._nest.regions:
+            size = window.elements(self._extents) / np.where(self._is_shared(window), 2, 1)
+            words += np.ceil(size / REGION_WORDS) * REGION_WORDS
+        return words
+
+    def _is_shared(self, window: Window) -> Any:
+        is_own = sum((self._is_inner[axis] for axis in window.axes), np.float64(window.is_written))
+        return is_own == 0
+
+    def _totals(self) -> Iterator[np.ndarray]:
+        """The clocks with each parallel axis as the one that steps first."""
+        nest, machine, lanes = self._nest, self._machine, self._machine.config.lanes
+        steps = sum(member.statement.body.cost(1).steps for member in nest.members)
+        items = [self._pass_item(member, reloaded=steps > _isa.STEPS) for member in nest.members]
+        items += map(self._transfer_item, (*nest.loads, *nest.drains))
+        tasks = np.ceil(math.prod(self._tiles[axis] for axis in nest.parallel) / lanes)
+        chunks = self._chunks
+        # A task with chunks keeps its bank, so its transfers hide only behind another task.
+        alone = np.where(chunks > 1, tasks % 2 * chunks, 1)
+        stages = tasks * chunks
+        drains_always = any(nest.chunk_axis in window.axes for window in nest.drains)
+        latency = machine.read_clocks + machine.write_clocks / (1 if drains_always else chunks)
+
+        for fastest in nest.parallel or [None]:
+            turns = np.minimum(self._tiles[fastest], tasks) if fastest else 1
+            fresh = np.minimum(
+                1, 2 / turns
+            )  # The share of stages that follow a slower axis's step.
+            usual, extra = [0.0, latency], [0.0, 0.0]
+            for clocks, axes, is_transfer in items:
+                moves = math.prod(self._tiles[axis] for axis in axes) > 1
+                always = math.prod(self._tiles[a] for a in axes if a in (fastest, nest.chunk_axis))
+                again = np.where(moves, 1, np.minimum(1, 2 / tasks) / fresh)
+                usual[is_transfer] = usual[is_transfer] + np.where(always > 1, clocks, 0)
+                extra[is_transfer] = extra[is_transfer] + np.where(always > 1, 0, clocks * again)
+            compute, moving = usual[0] + extra[0], usual[1] + extra[1]
+            stage = fresh * np.maximum(compute, moving) + (1 - fresh) * np.maximum(*usual)
+            stage += _TRAFFIC_WEIGHT * (usual[1] + fresh * extra[1])
+            yield stages * stage + np.maximum(alone, 1) * np.minimum(compute, moving) + steps
+
+    def _trips(self, axis: Axis, granule: int) -> np.ndarray:
+        """The mean number of a loop's trips in a tile, if each takes `granule` of the axis."""
+        if (axis, granule) not in self._known_trips:
+            trips = np.ceil(self._each[axis] / granule) / self._tiles[axis]
+            is_whole = self._extents[axis] % granule == 0
+            self._known_trips[axis, granule] = np.where(is_whole, trips, np.inf)
+        return self._known_trips[axis, granule]
+
+    def _pass_item(self, member: Member, *, reloaded: bool) -> _Item:
+        statement, body, inner = member.statement, member.statement.body, member.statement.inner
+        outer = [axis for axis in statement.axes if axis != inner]
+        rows = math.prod(self._mean[axis] for axis in outer)
+        fewest_rows = rows
+        for axis in outer:
+            across = rows * self._trips(axis, COLUMNS) / self._mean[axis]
+            fewest_rows = np.minimum(fewest_rows, across)
+        resumes = 2 * (self._chunks > 1) if member.is_chunked(self._nest.chunk_axis) else 0
+
+        steps = np.inf
+        for unroll in body.unrolls(inner):
+            cost = body.cost(unroll)
+            trips = self._trips(inner, unroll) if inner else 1
+            own = fewest_rows * (cost.row + resumes + cost.trip * trips)
+            if inner and not body.is_sequential:
+                across = cost.row + cost.trip * self._trips(inner, unroll * COLUMNS)
+                own = np.minimum(own, rows * across)
+            steps = np.minimum(steps, own + cost.setup)
+
+        cost = body.cost(1)
+        between = _BETWEEN_EXECS + reloaded * self._machine.read_clocks
+        clocks = COLUMNS * steps + cost.passes * between + reloaded * cost.steps
+        if len(outer) >= _isa.LOOPS:
+            loops = sum(self._extents[axis] > 1 for axis in outer)
+            clocks = np.where(loops >= _isa.LOOPS, 1e30, clocks)
+        if member.when != When.EVERY:
+            clocks = clocks / self._chunks
+        return _Item(clocks, member.depends_on, is_transfer=False)
+
+    def _transfer_item(self, window: Window) -> _Item:
+        beat = 2 * beat_words(self._machine.config)  # In elements.
+        item = window.dtype.itemsize
+        run, runs, room, is_dense, grain = 1.0, 1.0, 1, np.True_, 4 * beat
+        for side in reversed(window.sides):
+            length = side.length(self._extents)
+            used = np.minimum(side.length(self._mean), -(-side.size // side.pitch))
+            is_dense = is_dense & ((side.stride * side.pitch == room * item) | (length == 1))
+            run, runs = np.where(is_dense, run * used, run), np.where(is_dense, runs, runs * used)
+            room = np.where(is_dense, room * length, room)
+            grain = np.where(is_dense, grain, np.gcd(grain, side.stride))
+        # A run that starts inside a beat may end in one more.
+        grain = np.gcd(grain, room * item)
+        on_bus = (run * item + 4 * beat - grain) / (4 * beat)
+        on_line = (run + beat - np.gcd(room, beat)) / beat
+        beats = np.maximum(np.maximum(on_line, 1), on_bus * self._machine.clocks_per_beat)
+        beats = beats + _PRIMING * (grain < 4 * beat)
+
+        copies = math.prod(self._cells[axis] for axis in window.axes)
+        if not window.is_written:  # What differs between neighbours cannot be broadcast.
+            copies = np.where(self._is_shared(window), copies, math.prod(self._cells.values()))
+        clocks = copies * runs * beats + _COMMAND_CLOCKS
+        if window.needs_zeros:
+            clocks = clocks + window.elements(self._extents) / beat * 2 + _COMMAND_CLOCKS
+        if self._nest.chunk_axis not in window.axes:
+            clocks = clocks / self._chunks
+        return _Item(clocks, window.axes, is_transfer=True)

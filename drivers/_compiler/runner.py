@@ -1,0 +1,142 @@
+"""Runs graphs: plans them, finds memory for their buffers, and hands their jobs to the lanes."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._host import DeviceError
+from .._runtime import Buffer, Counters, Executor, Region
+from .costs import Machine
+from .plan import Graph, Plan, plan
+from .tracing import Progression
+from .views import Strided
+
+_PROGRESSIONS_KEPT = 64
+_SPARSE = 4  # A view that spans this many times its size is read a row at a time.
+_SHORTEST_READ = 256  # Bytes that are worth a read of their own.
+
+
+class Binding(NamedTuple):
+    """What a graph leaves out: its buffers, and where in them each of its arrays starts."""
+
+    buffers: list[Buffer]
+    offsets: list[int]
+
+
+class Ran(NamedTuple):
+    """One graph's run, for listeners."""
+
+    plan: Plan
+    counters: Counters
+
+
+class Runner:
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.listeners: list[Callable[[Ran], None]] = []
+        self._progressions: dict[Progression, Buffer] = {}
+        self._spoilt: weakref.WeakSet[Buffer] = weakref.WeakSet()
+
+    def check_room(self, buffer: Buffer) -> None:
+        if not buffer.may_stream and buffer.size > self.executor.memory.capacity:
+            self.executor.house(buffer)  # It says why not.
+
+    def upload(self, buffer: Buffer, data: np.ndarray) -> None:
+        if not buffer.has_home:
+            self.executor.house(buffer)
+        self.executor.write(buffer, 0, data)
+
+    def download(self, buffer: Buffer, strided: Strided) -> np.ndarray:
+        self._check_whole([buffer])
+        if not buffer.has_home:
+            self.executor.house(buffer)
+        extent, layout = strided.extent, strided.layout
+        rows = layout.shape[0] if layout.shape else 1
+        if len(extent) > _SPARSE * layout.nbytes and len(extent) > rows * _SHORTEST_READ > 0:
+            parts = (strided.changed(lambda x, n=n: x[n, ...]) for n in range(rows))
+            return np.stack([self.download(buffer, part) for part in parts])
+        data = self.executor.read(buffer, extent.start, len(extent))
+        with self.executor.timing("unpack"):
+            data = np.ascontiguousarray(data)
+            return np.array(
+                strided._replace(offset=strided.offset - extent.start).over(data), order="C"
+            )
+
+    def run(self, graph: Graph, binding: Binding, *, on_start: Callable[[], None]) -> None:
+        """If a tensor does not fit, nothing has run and `on_start` has not been called."""
+        executor = self.executor
+        with executor.timing("pack"):
+            found = plan(graph, Machine(executor.config, executor.memory_speed))
+        if not found.sections:
+            return on_start()
+        buffers = dict(enumerate(binding.buffers))
+        for array, view in enumerate(found.views[len(graph.views) :], len(graph.views)):
+            if progression := found.progressions.get(array):
+                buffers[view.buffer] = self._progression(progression, view.layout.shape[0])
+            else:
+                buffers[view.buffer] = Buffer(view.layout.nbytes, may_stream=True)
+        executor.admit(found.job)
+        homes = self._house(found, buffers)
+        offsets = binding.offsets + [0] * (len(found.views) - len(graph.views))
+        regions = [
+            Region(home.address + offset, home.host)
+            if (home := homes.get(view.buffer))
+            else Region(0)
+            for view, offset in zip(found.views, offsets, strict=True)
+        ]
+        written = [buffers[number] for number in _written(found) & graph.live]
+        spoilt = [buffer for buffer in self._spoilt if buffer in binding.buffers]
+        on_start()
+        before = executor.counters
+        self._spoilt.update(written)  # Until the job has ended well.
+        self._check_whole(spoilt)
+        executor.run(found.job, regions)
+        self._spoilt.difference_update(written)
+        executor.counters += Counters(macs=found.macs)
+        for listener in self.listeners:
+            listener(Ran(found, executor.counters - before))
+
+    def _check_whole(self, buffers: list[Buffer]) -> None:
+        if any(buffer in self._spoilt for buffer in buffers):
+            raise DeviceError("the work that wrote this tensor did not finish; compute it again")
+
+    def _house(self, found: Plan, buffers: dict[int, Buffer]) -> dict[int, Region]:
+        """A buffer that nothing reads afterwards has memory only from its first use to its last."""
+        last_uses = defaultdict[int, list[int]](list)
+        ends = {number: n for n, section in enumerate(found.sections) for number in section.buffers}
+        for number, end in ends.items():
+            last_uses[end].append(number)
+        homes, new = {}, set[int]()
+        try:
+            for position, section in enumerate(found.sections):
+                for number in sorted(section.buffers - homes.keys()):
+                    buffer = buffers[number]
+                    if not buffer.has_home:
+                        buffer.may_stream |= number not in found.graph.live
+                        self.executor.house(buffer, sparing=found.job)
+                        new.add(number)
+                    homes[number] = Region(buffer.address or 0, buffer.host)
+                for number in new.intersection(last_uses[position]) - found.graph.live:
+                    buffers[number].release()
+        except BaseException:
+            for number in new:
+                buffers[number].release()
+            raise
+        return homes
+
+    def _progression(self, progression: Progression, count: int) -> Buffer:
+        buffer = self._progressions.pop(progression, None)
+        if buffer is None or buffer.size < 4 * count:
+            values = (progression.start + progression.step * np.arange(count)).astype(np.int32)
+            self.upload(buffer := Buffer(values.nbytes, may_stream=True), values.view(np.uint8))
+        if len(self._progressions) == _PROGRESSIONS_KEPT:
+            del self._progressions[next(iter(self._progressions))]
+        self._progressions[progression] = buffer
+        return buffer
+
+
+def _written(found: Plan) -> set[int]:
+    return set().union(*(section.written for section in found.sections))

@@ -1,0 +1,101 @@
+"""What a kernel comes to: a sequence of simple loop nests over numbered arrays."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from .indexing import Axis, Ref
+from .loop_body import LoopBody
+
+
+class Statement(NamedTuple):
+    """`body` runs along the `inner` axis, for each point of the other `axes`.
+
+    It runs once for each turn of any `block`, and `upstream` runs along any `line`.
+    """
+
+    body: LoopBody
+    reads: tuple[Ref, ...]
+    writes: tuple[Ref, ...]
+    axes: tuple[Axis, ...]
+    inner: Axis | None
+    block: Axis | None = None
+    line: Axis | None = None
+
+    @property
+    def inputs(self) -> set[int]:
+        return {ref.array for ref in self.reads}
+
+    @property
+    def outputs(self) -> set[int]:
+        return {ref.array for ref in self.writes}
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return (*self.axes, self.block) if self.block else self.axes
+
+    def renamed(self, arrays: Mapping[int, int], axes: Mapping[Axis, Axis]) -> "Statement":
+        return Statement(
+            self.body,
+            *(tuple(ref.renamed(arrays, axes) for ref in refs) for refs in self[1:3]),
+            tuple(axes.get(axis, axis) for axis in self.axes),
+            *(axis and axes.get(axis, axis) for axis in (self.inner, self.block, self.line)),
+        )
+
+
+class Indirection(NamedTuple):
+    """A gather of `rows` from `table`, or a scatter to it, at `offsets` in bytes."""
+
+    table: int
+    offsets: int
+    rows: int
+    scatters: bool
+
+    @property
+    def inputs(self) -> set[int]:
+        return {self.offsets, self.rows if self.scatters else self.table}
+
+    @property
+    def outputs(self) -> set[int]:
+        return {self.table if self.scatters else self.rows}
+
+    def renamed(self, arrays: Mapping[int, int]) -> "Indirection":
+        table, offsets, rows = (arrays[number] for number in self[:3])
+        return Indirection(table, offsets, rows, self.scatters)
+
+
+class Group(NamedTuple):
+    """Statements that work on one tile after another together, so their arrays stay in the LMM."""
+
+    statements: tuple[Statement, ...]
+
+    @property
+    def inputs(self) -> set[int]:
+        return set().union(*(each.inputs for each in self.statements)) - self.outputs
+
+    @property
+    def outputs(self) -> set[int]:
+        return set().union(*(each.outputs for each in self.statements))
+
+    @property
+    def axes(self) -> list[Axis]:
+        return _once(axis for each in self.statements for axis in each.all_axes)
+
+    @property
+    def refs(self) -> list[Ref]:
+        return [ref for each in self.statements for ref in (*each.reads, *each.writes)]
+
+    def renamed(self, arrays: Mapping[int, int], axes: Mapping[Axis, Axis] = {}) -> "Group":
+        return Group(tuple(each.renamed(arrays, axes) for each in self.statements))
+
+    def canonical(self) -> tuple["Group", list[int]]:
+        """With its arrays and axes numbered from 0, and the arrays' numbers before."""
+        arrays = _once(ref.array for ref in self.refs)
+        axes = {axis: Axis(axis.size, number=n) for n, axis in enumerate(self.axes)}
+        return self.renamed({array: n for n, array in enumerate(arrays)}, axes), arrays
+
+
+Work = Group | Indirection
+
+
+def _once(items: Iterable) -> list:
+    return list(dict.fromkeys(items))

@@ -1,0 +1,234 @@
+"""Records kernels on tensors. With a runner it also runs them; without, it only makes graphs."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ...rtl import Config
+from .._host import DeviceError
+from .._runtime import MOST_BYTES, Buffer
+from .arrays import Output, Words
+from .costs import Machine
+from .element_types import as_stored, checked_shape, tensor_type
+from .fusion import View
+from .indexing import Layout
+from .kernel import Kernel, Parameter, bind, trace
+from .nodes import MappingError
+from .operands import Operand, as_words, describe, without_repeats
+from .plan import Call, Graph, checked_routine, given_arrays, plan
+from .runner import Binding, Runner
+from .statements import Indirection
+from .tensor import Claim, Tensor
+from .tracing import Traced
+from .views import Strided
+
+Result = TypeVar("Result")
+_MOST_PENDING = 4096  # Calls.
+
+
+class _Pending(NamedTuple):
+    traced: Traced
+    arrays: tuple[tuple[Buffer, Strided], ...]
+
+
+class Workspace:
+    def __init__(self, config: Config, runner: Runner | None = None) -> None:
+        self._config = config
+        self._runner = runner
+        self._lock = threading.RLock()
+        self._pending: list[_Pending] = []
+        self._claims: weakref.WeakKeyDictionary[Buffer, weakref.ref[Claim]]
+        self._claims = weakref.WeakKeyDictionary()
+        self._trials = 0  # Calls of `fastest` that are under way.
+        self._is_open = True
+
+    @property
+    def config(self) -> Config:
+        """What the hardware reports."""
+        return self._config
+
+    def tensor(self, array: Any, *, may_stream: bool = False) -> Tensor:
+        """A copy of `array` in device memory. Types of 64 bits become those of 32.
+
+        If it does not fit and `may_stream`, it stays on the host and crosses the link at each use.
+        """
+        with self._in_use():
+            if isinstance(array, Tensor):
+                return self._own(array).copy()
+            array = as_stored("a tensor", array)
+            tensor = self.empty(array.shape, array.dtype, may_stream=may_stream)
+            if self._runner:
+                data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+                self._making_room(lambda runner: runner.upload(tensor.claim.buffer, data))
+            return tensor
+
+    def empty(self, shape: Any, dtype: Any = np.float32, *, may_stream: bool = False) -> Tensor:
+        """A tensor of any values, which takes memory when it is first used."""
+        layout = Layout.dense(tensor_type("a tensor", dtype), checked_shape(shape))
+        with self._in_use():
+            _check_size(layout)
+            claim = Claim(self, Buffer(layout.nbytes, may_stream=may_stream))
+            if self._runner:
+                self._runner.check_room(claim.buffer)
+            self._claims[claim.buffer] = weakref.ref(claim)
+            return Tensor(claim, Strided(0, layout))
+
+    def run(self, kernel: Kernel, /, *arguments: Any, **named: Any) -> Any:
+        """The kernel's results: tensors if any operand is one, and otherwise arrays.
+
+        Streams and scalars broadcast together as in NumPy. A kernel that the lane cannot hold raises
+        `MappingError`.
+        """
+        arrays, constants = bind(kernel, arguments, named)
+        parameters, values = describe(arrays)
+        with self._in_use():
+            tensors = [self._own(value) for value in values if isinstance(value, Tensor)]
+            traced = trace(kernel, parameters, constants)
+            results = self._record(traced, parameters, values, tensors)
+            if not tensors:
+                results = [self.read(result) for result in results]
+            elif len(self._pending) >= _MOST_PENDING and self._runner and not self._trials:
+                self.synchronize()
+        return tuple(results) if traced.is_tuple else results[0]
+
+    def fastest(self, *options: Callable[[], Result]) -> Result:
+        """Try each of several ways to compute one thing from tensors, and keep the quickest.
+
+        They are timed on ideal memory, so the choice depends on the shapes and the `Config` alone.
+        One that raises `MappingError` is passed over, unless all do.
+        """
+        with self._in_use():
+            before, best, errors = self._pending, None, []
+            self._trials += 1
+            try:
+                for option in options:
+                    self._pending = []
+                    try:
+                        result = option()
+                        clocks = plan(self._graph()[0], Machine(self.config)).timing.counters.cycles
+                    except MappingError as error:
+                        errors.append(str(error))
+                        continue
+                    if best is None or clocks < best[0]:
+                        best = clocks, result, self._pending
+            finally:
+                self._pending, self._trials = before, self._trials - 1
+            if best is None:
+                raise MappingError(errors[0] if errors else "there is no option to choose from")
+            self._pending += best[2]
+            return best[1]
+
+    def synchronize(self) -> None:
+        """Run all that is pending."""
+        with self._in_use():
+            if self._trials:
+                raise ValueError("the options of `fastest` must work on tensors, and read none")
+            if self._pending and self._runner:
+                self._runner.run(*self._graph(), on_start=self._pending.clear)
+
+    def take_graph(self) -> Graph:
+        """What is pending, as a value to plan. It is then forgotten."""
+        with self._in_use():
+            graph, self._pending = self._graph()[0], []
+            return graph
+
+    def read(self, tensor: Tensor) -> np.ndarray:
+        with self._in_use():
+            self.synchronize()
+            if not self._runner or not tensor.size:
+                return np.zeros(tensor.shape, tensor.dtype)
+            return self._runner.download(tensor.claim.buffer, tensor.strided)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_open, self._pending = False, []
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._lock:
+            if not self._is_open:
+                raise DeviceError("the device is closed, and its tensors with it")
+            yield
+
+    def _own(self, tensor: Tensor) -> Tensor:
+        if tensor.claim.workspace is not self:
+            raise ValueError("this tensor belongs to another device; pass np.asarray of it")
+        return tensor
+
+    def _making_room(self, act: Callable[[Runner], None]) -> None:
+        """Pending work may be all that holds the buffers of tensors that were dropped."""
+        assert self._runner
+        try:
+            act(self._runner)
+        except DeviceError:
+            if not self._pending or self._trials:
+                raise
+            self.synchronize()
+            act(self._runner)
+
+    def _record(
+        self,
+        traced: Traced,
+        parameters: Sequence[Parameter],
+        values: Sequence[Operand],
+        tensors: Sequence[Tensor],
+    ) -> list[Tensor]:
+        may_stream = all(tensor.claim.buffer.may_stream for tensor in tensors)
+        results = {
+            number: self.empty(*traced.arrays[number][1:3], may_stream=may_stream)
+            for number in given_arrays(traced)[traced.operands :]
+        }
+        routine = checked_routine(traced, Machine(self.config))
+        for declared in routine.arrays[traced.operands :]:
+            _check_size(Layout.dense(declared.dtype, declared.shape))
+        tables = {work.table for work in routine.works if isinstance(work, Indirection)}
+        arrays = [
+            self._operand(parameter, value, is_table=number in tables)
+            for number, (parameter, value) in enumerate(zip(parameters, values, strict=True))
+        ]
+        arrays += ((result.claim.buffer, result.strided) for result in results.values())
+        self._pending.append(_Pending(traced, tuple(arrays)))
+        return [results[number] for number in traced.results]
+
+    def _operand(
+        self, parameter: Parameter, value: Operand, *, is_table: bool
+    ) -> tuple[Buffer, Strided]:
+        if not isinstance(value, Tensor):
+            value = self.tensor(without_repeats(value), may_stream=True).broadcast_to(value.shape)
+        if parameter.kind is not Words:
+            value = value.broadcast_to(parameter.shape)
+        has_gaps = parameter.kind is Words and value.strides[-1] != value.dtype.itemsize
+        if has_gaps or (is_table and not value.strided.layout.is_dense):
+            value = value.copy()
+        value.claim.buffer.version += parameter.kind is Output
+        offset, layout = value.strided
+        if parameter.kind is Words:
+            layout = as_words(layout)
+            if is_table and layout.tail:
+                raise ValueError(
+                    f"the rows of {parameter.name} must be whole words, to be gathered"
+                )
+        return value.claim.buffer, Strided(offset, layout)
+
+    def _graph(self) -> tuple[Graph, Binding]:
+        buffers: dict[Buffer, int] = {}
+        arrays: dict[tuple[Buffer, Strided], int] = {}
+        calls = tuple(
+            Call(traced, tuple(arrays.setdefault(each, len(arrays)) for each in own))
+            for traced, own in self._pending
+        )
+        views = tuple(View(buffers.setdefault(b, len(buffers)), own.layout) for b, own in arrays)
+        live = frozenset(number for buffer, number in buffers.items() if self._claims[buffer]())
+        return Graph(calls, views, live), Binding(list(buffers), [own.offset for _, own in arrays])
+
+
+def _check_size(layout: Layout) -> None:
+    if layout.nbytes > MOST_BYTES:
+        raise ValueError(
+            f"an array of shape {layout.shape} takes {layout.nbytes / 2**30:,.1f} GB, and the limit"
+            f" is {MOST_BYTES >> 30}; work on it in parts"
+        )
