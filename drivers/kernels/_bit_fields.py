@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._compiler import Value
+from . import Value
 
 
 class Space(NamedTuple):

@@ -6,24 +6,28 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .._compiler import (
-    Recurrence,
+from . import (
+    Array,
+    Axis,
     Scalar,
     Stream,
     Value,
+    axes,
+    empty,
     kernel,
     largest,
-    last,
     maximum,
     minimum,
+    reduce,
     rsqrt,
-    unmasked,
+    total,
     where,
 )
 
 LOWEST = float(np.finfo(np.float32).min)
 LOG2_E = math.log2(math.e)
 FARTHEST_ANGLE = 2**24  # Of RoPE, in radians. Floats hold every position up to it.
+_SHORT_ROW = 512  # A plain sum of so many floats is still within 1e-5.
 _ROUNDER = 1.5 * 2**23  # Adding it rounds a float to an integer, which is then its low bits.
 
 # The sine over t, and the cosine, of t turns, as polynomials in t * t.
@@ -34,12 +38,6 @@ _SINE, _COSINE = (
         lambda square: np.cos(2 * np.pi * np.sqrt(square)),
     )
 )
-
-
-def additive_mask(mask: np.ndarray | float) -> np.ndarray:
-    """What to add to the scores. A boolean mask keeps those where it is True."""
-    mask = unmasked("mask", mask)
-    return np.asarray(np.where(mask, 0, -np.inf) if mask.dtype == bool else mask, np.float32)
 
 
 def power_of_two(y: Value) -> Value:
@@ -63,13 +61,20 @@ def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
     return result
 
 
-def careful_total(x: Value) -> Value:
+def careful_total(x: Value, axis: Axis | None = None) -> Value:
     """Kahan's sum, whose error does not grow with the row."""
-    running, lost = Recurrence(0.0), Recurrence(0.0)
-    term = x + lost
-    updated = running.update(running + term)
-    lost.update(term - (updated - running))
-    return last(updated)
+
+    def add(earlier: tuple[Value, Value], later: tuple[Value, Value]) -> tuple[Value, Value]:
+        running, lost = earlier
+        term = later[0] + lost
+        updated = running + term
+        return updated, term - (updated - running)
+
+    return reduce(add, (0.0, 0.0), (x, 0.0), axis)[0]
+
+
+def row_total(x: Value, length: int) -> Value:
+    return total(x) if length <= _SHORT_ROW else careful_total(x)
 
 
 def share_of(whole: Value) -> Value:
@@ -77,39 +82,45 @@ def share_of(whole: Value) -> Value:
     return where(whole < 0.5, 0.0, 1 / whole)
 
 
-@kernel
-def softmax(x: Stream, scale: float = 1.0) -> Value:
+@kernel(pure=True)
+def softmax(x: Stream, length: int, scale: float = 1.0) -> Value:
     weights = power_of_two((x - maximum(largest(x), LOWEST)) * (scale * LOG2_E))
-    return weights * share_of(careful_total(weights))
+    return weights * share_of(row_total(weights, length))
 
 
-@kernel
-def masked_softmax(x: Stream, mask: Stream, scale: float = 1.0) -> Value:
+@kernel(pure=True)
+def masked_softmax(x: Stream, mask: Stream, length: int, scale: float = 1.0) -> Value:
+    mask = additive(mask)
     if abs(math.frexp(scale)[0]) in (0, 0.5):
-        return softmax(x * scale + mask)
+        return softmax(x * scale + mask, length)
     # Rounding a large product would lose the differences that matter, so centre it first.
     top = largest(x * scale + mask)
-    return softmax(x * scale - where(top < LOWEST, 0.0, top) + mask)
+    return softmax(x * scale - where(top < LOWEST, 0.0, top) + mask, length)
 
 
-@kernel
-def layer_norm(x: Stream, first: Scalar, per_element: float, epsilon: float) -> Value:
+def additive(mask: Value) -> Value:
+    """What to add to the scores. A boolean mask keeps those where it is True."""
+    return where(mask, 0.0, -math.inf) if mask.dtype == bool else mask
+
+
+@kernel(pure=True)
+def layer_norm(x: Stream, first: Scalar, length: int, epsilon: float) -> Value:
     """Counting from the row's `first` value keeps a large mean from swamping a small spread."""
     shifted = x - first
-    return rms_norm(shifted - careful_total(shifted) * per_element, per_element, epsilon)
+    return rms_norm(shifted - row_total(shifted, length) * (1 / length), length, epsilon)
 
 
-@kernel
-def rms_norm(x: Stream, per_element: float, epsilon: float) -> Value:
-    return x * rsqrt(careful_total(x * x) * per_element + epsilon)
+@kernel(pure=True)
+def rms_norm(x: Stream, length: int, epsilon: float) -> Value:
+    return x * rsqrt(row_total(x * x, length) * (1 / length) + epsilon)
 
 
-@kernel
+@kernel(pure=True)
 def relu(x: Stream) -> Value:
     return maximum(x, 0.0)
 
 
-@kernel
+@kernel(pure=True)
 def silu(x: Stream) -> Value:
     """`x / (1 + exp(-x))`, with a divisor too small to need any special case."""
     divisor = power_of_two(minimum(120.0, x * -LOG2_E)) + 1
@@ -119,7 +130,7 @@ def silu(x: Stream) -> Value:
     return maximum(-120 / LOG2_E, x) * guess * 2.7040065 * (offset * offset + 0.38637378)
 
 
-@kernel
+@kernel(pure=True)
 def gelu(x: Stream) -> Value:
     """The tanh form, as in ggml, with an error of 3e-6 times the smaller of 1 and |x|.
 
@@ -134,28 +145,33 @@ def gelu(x: Stream) -> Value:
     return relu(x) - (size * square) * (square * square)
 
 
-@kernel
+@kernel(pure=True)
 def gated(x: Stream, gate: Stream, activation: Callable[[Value], Value]) -> Value:
     return activation(x) * gate
 
 
-@kernel
+@kernel(pure=True)
 def add(a: Stream, b: Stream) -> Value:
     return a + b
 
 
-@kernel
+@kernel(pure=True)
 def multiply(a: Stream, b: Stream) -> Value:
     return a * b
 
 
-@kernel
-def rope(
-    a: Stream, b: Stream, rate: Stream, rate_rest: Stream, position: Scalar
-) -> tuple[Value, Value]:
-    """Turns each pair by `position` times its rate in turns, which comes in two floats."""
-    whole_turns = (position * rate + _ROUNDER) - _ROUNDER
-    turns = position * rate - whole_turns + position * rate_rest
+@kernel(pure=True)
+def rope(x: Array, positions: Array, rates: Array, neox: bool, farthest: float) -> Array:
+    """Turns each pair by its row's position times its rate in turns, which comes in two floats."""
+    *rows, pair = axes(*x.shape[:-1], x.shape[-1] // 2)
+    first, second = (pair, pair + pair.size) if neox else (2 * pair, 2 * pair + 1)
+    position = positions[*rows]
+    position = position if positions.dtype.kind == "f" else position.to_float()
+    position = where(abs(position) > farthest, math.nan, position)
+    whole_turns = (position * rates[0, pair] + _ROUNDER) - _ROUNDER
+    turns = position * rates[0, pair] - whole_turns + position * rates[1, pair]
     square = turns * turns
     cosine, sine = _polynomial(_COSINE, square), turns * _polynomial(_SINE, square)
-    return a * cosine - b * sine, a * sine + b * cosine
+    a, b, y = x[*rows, first], x[*rows, second], empty(x.shape)
+    y[*rows, first], y[*rows, second] = a * cosine - b * sine, a * sine + b * cosine
+    return y

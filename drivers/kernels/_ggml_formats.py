@@ -1,0 +1,180 @@
+"""ggml's formats of weights, by their names.
+
+Those of under eight bits cross the bus packed. Each cell then expands its own to signed bytes and
+FP32 scales, once for all the activations that they meet there.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from . import Value, WeightFormat, dot
+from ._activations import floats, fp16s
+from ._bit_fields import BitFields, Space
+from ._block_formats import BLOCK_FORMATS, BlockFormat, SubBlocks
+from ._host_rounding import padded
+
+Trip = Sequence[Value]
+
+
+def _block_sums(w: Trip, x: Trip, blocks: int) -> list[Value]:
+    size = len(x) // blocks
+    return [dot(w[at : at + size], x[at : at + size]).to_float() for at in range(0, len(x), size)]
+
+
+def _two_blocks(w: Trip, w_scales: Trip, x: Trip, x_scales: Trip) -> Iterator[Value]:
+    for quants, w_scale, x_scale in zip(_block_sums(w, x, 2), w_scales, x_scales, strict=True):
+        yield quants * (w_scale * x_scale)
+
+
+def _pack_q8_0(rows: np.ndarray) -> np.ndarray:
+    """Two blocks of quants, and then both FP16 scales."""
+    blocks = padded(rows, 68, np.uint8).view(np.uint16).reshape(-1, 2, 17)
+    halves = np.empty((len(blocks), 34), np.uint16)
+    halves[:, :16], halves[:, 16:32] = blocks[:, 0, 1:], blocks[:, 1, 1:]
+    halves[:, 32:] = blocks[:, :, 0]
+    return halves.view(np.uint32).reshape(len(rows), -1)
+
+
+def _small_blocks(name: str, format: BlockFormat) -> WeightFormat:
+    """A trip is two blocks: their quants, their FP16 scales, and any minimums."""
+    words = 2 * format.bits
+
+    def pack(rows: np.ndarray) -> np.ndarray:
+        blocks = padded(rows, 2 * format.size, np.uint8).reshape(-1, format.size)
+        factors = (factor.reshape(-1, 2) for factor in _factors(format, blocks))
+        return _joined(len(rows), _packed_quants(format, blocks).reshape(-1, words), *factors)
+
+    def product(w: Trip, x: Trip, scales: Trip, sums: Trip = ()) -> list[Value]:
+        offsets = [minimum * x_sum for minimum, x_sum in zip(fp16s(w[17:]), sums, strict=True)]
+        return [*offsets, *_two_blocks(w, w[16].fp16s(), x, scales)]
+
+    return WeightFormat(
+        name=name,
+        block_items=format.size,
+        block_values=32,
+        trip_values=64,
+        pack=pack,
+        expand=lambda w: [*_expanded_quants(format, w[:words]), *w[words:]],
+        activations="q8_0" if format.m is None else "q8_1",
+        dot=product,
+        pure=True,
+    )
+
+
+def _super_blocks(name: str, format: BlockFormat, sub_blocks: SubBlocks) -> WeightFormat:
+    """A trip is half a super-block, so that a cell's bank holds several."""
+    factors = 1 if format.m is None else 2
+    count, words = 128 // sub_blocks.values, 4 * format.bits
+    width = -(-factors * (16 + count * sub_blocks.bits) // 32)
+    spaces = [
+        Space(0, 16 * factors, 32 - 16 * factors),
+        *(Space(n, 0, 32) for n in range(1, width)),
+    ]
+    fields = BitFields(spaces, count=factors * count, bits=sub_blocks.bits, per_byte=False)
+
+    def pack(rows: np.ndarray) -> np.ndarray:
+        blocks = np.ascontiguousarray(rows).reshape(-1, format.size)
+        scales = np.zeros((len(blocks), 2, width), np.uint32)
+        for position, factor in enumerate(_factors(format, blocks)):
+            scales.view(np.uint16)[..., position] = factor
+        halves = sub_blocks.read(blocks).reshape(len(blocks), factors, 2, count).swapaxes(1, 2)
+        fields.pack(halves.reshape(len(blocks), 2, -1).astype(np.uint32), scales)
+        quants = _packed_quants(format, blocks).reshape(2 * len(blocks), -1)
+        return _joined(len(rows), quants, scales.reshape(-1, width))
+
+    def expand(w: Trip) -> list[Value]:
+        values = fields.unpack(w[words:], -sub_blocks.offset)
+        scales = (x.to_float() * w[words].fp16s()[n // count] for n, x in enumerate(values))
+        return [*_expanded_quants(format, w[:words]), *scales]
+
+    def product(w: Trip, x: Trip, x_scales: Trip, x_sums: Trip = ()) -> Value:
+        scales, minimums = w[32 : 32 + count], w[32 + count :]
+        terms = [a * b for a, b in zip(_block_sums(w, x, count), scales, strict=True)]
+        scaled = sum(terms[1:], terms[0])
+        for x_sum, minimum in zip(x_sums, minimums, strict=True):
+            scaled -= x_sum.to_float() * minimum
+        return scaled * x_scales[0]
+
+    return WeightFormat(
+        name=name,
+        block_items=format.size,
+        block_values=256,
+        trip_values=128,
+        pack=pack,
+        expand=expand,
+        activations="q8_k" if format.m is None else f"q8_k_{sub_blocks.values}",
+        dot=product,
+        pure=True,
+    )
+
+
+def _joined(rows: int, *parts: np.ndarray) -> np.ndarray:
+    """`uint32[rows, trips * width]` from parts that are each `[trips of all rows, ...]`."""
+    words = [part.reshape(len(part), -1).view(np.uint32) for part in parts]
+    return np.concatenate(words, axis=1).reshape(rows, -1)
+
+
+def _factors(format: BlockFormat, blocks: np.ndarray) -> list[np.ndarray]:
+    """`uint16[blocks, 1]` for `d`, and for any `m`."""
+    positions = (format.d,) if format.m is None else (format.d, format.m)
+    return [blocks[:, at : at + 2].copy().view(np.uint16) for at in positions]
+
+
+def _quant_fields(format: BlockFormat) -> BitFields:
+    """32 quants in as many words as each has bits."""
+    spaces = [Space(element, 0, 8) for element in range(format.bits)]
+    return BitFields(spaces, count=8, bits=format.bits, per_byte=True)
+
+
+def _packed_quants(format: BlockFormat, blocks: np.ndarray) -> np.ndarray:
+    quants = format.quants(blocks).view(np.uint32).reshape(-1, 8)
+    words = np.zeros((len(quants), format.bits), np.uint32)
+    _quant_fields(format).pack(quants, words)
+    return words
+
+
+def _expanded_quants(format: BlockFormat, words: Trip) -> Iterator[Value]:
+    for at in range(0, len(words), format.bits):
+        block = words[at : at + format.bits]
+        if format.offset:  # Counting from 128 keeps a negative byte from borrowing from the next.
+            biased = _quant_fields(format).unpack(block, 128 - format.offset)
+            yield from (quants ^ 0x80808080 for quants in biased)
+        else:
+            yield from _quant_fields(format).unpack(block)
+
+
+def _floating(name: str, dtype: type, values: int) -> WeightFormat:
+    decode = floats if dtype is np.float32 else fp16s
+    return WeightFormat(
+        name=name,
+        dtype=dtype,
+        block_items=1,
+        block_values=1,
+        trip_values=values,
+        activations=name,
+        dot=lambda w, x: (a * b for a, b in zip(decode(w), x, strict=True)),
+        pure=True,
+    )
+
+
+FORMATS = {
+    "f32": _floating("f32", np.float32, 1),
+    "f16": _floating("f16", np.float16, 2),
+    "q8_0": WeightFormat(
+        name="q8_0",
+        block_items=34,
+        block_values=32,
+        trip_values=64,
+        pack=_pack_q8_0,
+        activations="q8_0",
+        dot=lambda w, x, scales: _two_blocks(w, w[16].fp16s(), x, scales),
+        pure=True,
+    ),
+    **{
+        name: _super_blocks(name, each, each.sub_blocks)
+        if each.sub_blocks
+        else _small_blocks(name, each)
+        for name, each in BLOCK_FORMATS.items()
+    },
+}

@@ -1,0 +1,36 @@
+"""The library's rule: the result is a tensor if any operand is one, and otherwise an array."""
+
+from typing import Any
+
+import numpy as np
+
+from . import Tensor, Workspace
+
+Operand = np.ndarray | Tensor
+
+
+def plain(name: str, x: Any) -> Operand:
+    if np.ma.is_masked(x):
+        raise ValueError(f"{name} has masked elements, which the lane cannot skip; use filled()")
+    return x if isinstance(x, Tensor) else np.asarray(x)
+
+
+def floats(x: Any) -> Operand:
+    """With at least one dimension."""
+    x = plain("an operand", x)
+    if not isinstance(x, Tensor):
+        return np.atleast_1d(np.asarray(x, np.float32))
+    x = x if x.dtype.kind == "f" else x.astype(np.float32)
+    return x if x.ndim else x.reshape(1)
+
+
+def resident(device: Workspace, x: Any) -> Tensor:
+    """An array's copy streams from the host if it does not fit."""
+    return x if isinstance(x, Tensor) else device.tensor(x, may_stream=True)
+
+
+def returned(result: Any, *operands: Any) -> Any:
+    """`result` is a tensor, or a tuple of them."""
+    if any(isinstance(each, Tensor) for each in operands):
+        return result
+    return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
