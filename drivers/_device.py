@@ -53,8 +53,8 @@ class Device(Workspace):
         """`float32[..., N, M]`: each of x's N rows times each of w's M rows.
 
         `w` is in ggml's layout for `type`, or is a handle from `upload`, which knows its type.
-        `x` is `float32[..., N, K]`. Batch dimensions broadcast as in ggml. The result is a tensor if
-        either operand is one.
+        `x` is `float32[..., N, K]`. Batch dimensions broadcast as in ggml. The result is a tensor
+        if either operand is one.
         """
         if isinstance(w, Tensor) and w.dtype.kind != "f":
             x = x if isinstance(x, Tensor) else self.tensor(x)

@@ -71,8 +71,8 @@ def _deal(
         hand, room = [], sum(map(clocks, moves)) * share / sum(shares[number:])
         while moves and (needed := clocks(moves[0])) <= room:
             hand, moves, room = [*hand, moves[0]], moves[1:], room - needed
-        if moves and moves[0].repeats:
-            if count := int(room * moves[0].repeats[-1].times / clocks(moves[0])):
-                first, rest = moves[0].split(count)
-                hand, moves = [*hand, first], [rest, *moves[1:]]
+        turns = moves[0].repeats[-1].times if moves and moves[0].repeats else 0
+        if turns and (count := int(room * turns / clocks(moves[0]))):
+            first, rest = moves[0].split(count)
+            hand, moves = [*hand, first], [rest, *moves[1:]]
         yield hand

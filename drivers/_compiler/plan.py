@@ -55,7 +55,7 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`views` are the graph's, and then dense ones in new buffers, which the job's arrays number."""
+    """The job's arrays number `views`: the graph's, and then dense ones in new buffers."""
 
     graph: Graph
     machine: Machine

@@ -20,16 +20,18 @@ _SHORTEST_READ = 256  # Bytes that are worth a read of their own.
 
 
 class Binding(NamedTuple):
-    """What a graph leaves out: its buffers, and where in them each of its arrays starts."""
+    """What a graph leaves out: its buffers, where its arrays start in them, and calls' labels."""
 
     buffers: list[Buffer]
     offsets: list[int]
+    labels: list[object]
 
 
 class Ran(NamedTuple):
     """One graph's run, for listeners."""
 
     plan: Plan
+    labels: list[object]  # Of its calls.
     counters: Counters
 
 
@@ -97,7 +99,7 @@ class Runner:
         self._spoilt.difference_update(written)
         executor.counters += Counters(macs=found.macs)
         for listener in self.listeners:
-            listener(Ran(found, executor.counters - before))
+            listener(Ran(found, binding.labels, executor.counters - before))
 
     def _check_whole(self, buffers: list[Buffer]) -> None:
         if any(buffer in self._spoilt for buffer in buffers):

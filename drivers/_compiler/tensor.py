@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Claim:
-    """What the views of one buffer share. Once it is gone, only pending work can read the buffer."""
+    """What the views of one buffer share. Once it is gone, only pending work reads that."""
 
     workspace: "Workspace"
     buffer: Buffer

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .element_types import INT32
 from .indexing import Axis, Index, Layout, Ref, Terms
 
 _HALO = 64  # Elements that are farther apart than this get windows of their own.
@@ -45,7 +46,7 @@ class Window:
     array: int | None  # None if it belongs to a statement, and is in no array.
     sides: tuple[Side, ...]
     is_written: bool
-    dtype: np.dtype = np.dtype(np.int32)
+    dtype: np.dtype = INT32
     tail: int = 0
 
     @cached_property

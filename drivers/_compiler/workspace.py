@@ -33,6 +33,7 @@ _MOST_PENDING = 4096  # Calls.
 class _Pending(NamedTuple):
     traced: Traced
     arrays: tuple[tuple[Buffer, Strided], ...]
+    label: object
 
 
 class Workspace:
@@ -44,6 +45,7 @@ class Workspace:
         self._claims: weakref.WeakKeyDictionary[Buffer, weakref.ref[Claim]]
         self._claims = weakref.WeakKeyDictionary()
         self._trials = 0  # Calls of `fastest` that are under way.
+        self._label: object = None
         self._is_open = True
 
     @property
@@ -80,8 +82,8 @@ class Workspace:
     def run(self, kernel: Kernel, /, *arguments: Any, **named: Any) -> Any:
         """The kernel's results: tensors if any operand is one, and otherwise arrays.
 
-        Streams and scalars broadcast together as in NumPy. A kernel that the lane cannot hold raises
-        `MappingError`.
+        Streams and scalars broadcast together as in NumPy. A kernel that the lane cannot hold
+        raises `MappingError`.
         """
         arrays, constants = bind(kernel, arguments, named)
         parameters, values = describe(arrays)
@@ -121,6 +123,17 @@ class Workspace:
                 raise MappingError(errors[0] if errors else "there is no option to choose from")
             self._pending += best[2]
             return best[1]
+
+    @contextmanager
+    def labelled(self, label: object) -> Iterator[None]:
+        """Listeners get `label` with each kernel that is called inside. The outermost holds."""
+        with self._in_use():
+            before = self._label
+            self._label = label if before is None else before
+            try:
+                yield
+            finally:
+                self._label = before
 
     def synchronize(self) -> None:
         """Run all that is pending."""
@@ -191,7 +204,7 @@ class Workspace:
             for number, (parameter, value) in enumerate(zip(parameters, values, strict=True))
         ]
         arrays += ((result.claim.buffer, result.strided) for result in results.values())
-        self._pending.append(_Pending(traced, tuple(arrays)))
+        self._pending.append(_Pending(traced, tuple(arrays), self._label))
         return [results[number] for number in traced.results]
 
     def _operand(
@@ -219,11 +232,12 @@ class Workspace:
         arrays: dict[tuple[Buffer, Strided], int] = {}
         calls = tuple(
             Call(traced, tuple(arrays.setdefault(each, len(arrays)) for each in own))
-            for traced, own in self._pending
+            for traced, own, _ in self._pending
         )
         views = tuple(View(buffers.setdefault(b, len(buffers)), own.layout) for b, own in arrays)
         live = frozenset(number for buffer, number in buffers.items() if self._claims[buffer]())
-        return Graph(calls, views, live), Binding(list(buffers), [own.offset for _, own in arrays])
+        offsets, labels = [own.offset for _, own in arrays], [each.label for each in self._pending]
+        return Graph(calls, views, live), Binding(list(buffers), offsets, labels)
 
 
 def _check_size(layout: Layout) -> None:

@@ -75,7 +75,7 @@ def matmul(
 def product(
     w: Words, format: WeightFormat, k: int, x: Words, scales: Array, sums: Array, *tables: Array
 ) -> Array:
-    """`w` has as many dimensions as `x`. Along each batch dimension it has as many matrices, or 1."""
+    """`w` has as many dimensions as `x`. Along each of a batch it has as many matrices, or 1."""
     *batch, n, m = axes(*x.shape[:-1], w.shape[-2])
     trip, form = Axis(-(-k // format.trip_values)), ACTIVATIONS[format.activations]
     row = *(axis if size > 1 else 0 for axis, size in zip(batch, w.shape, strict=False)), m
@@ -133,9 +133,8 @@ def _format(device: Workspace, type: str | WeightFormat | None, w: Any) -> Weigh
 
 def _values_shape(w: Operand, format: WeightFormat) -> tuple[int, ...]:
     if w.dtype != format.dtype or w.ndim < 2:
-        raise ValueError(
-            f"{format.name} weights must be {format.dtype}[..., M, row], not {w.dtype}{list(w.shape)}"
-        )
+        given = f"{w.dtype}{list(w.shape)}"
+        raise ValueError(f"{format.name} weights must be {format.dtype}[..., M, row], not {given}")
     blocks, rest = divmod(w.shape[-1], format.block_items)
     if rest:
         size = format.block_items * format.dtype.itemsize
