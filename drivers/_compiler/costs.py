@@ -1,7 +1,7 @@
 """Estimates a nest's clocks for many tilings at once. Each array here has an entry for each."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from .indexing import Axis
 from .nest import Member, Nest, When
 from .windows import Window
 
+NEVER = 1e30  # The clocks of a tiling that the lane cannot run.
 REGION_WORDS = 4  # Regions start at whole beats of the widest bus.
 _COMMAND_CLOCKS = 5  # The sequencer's, for each command.
 _BETWEEN_EXECS = _pipeline.PE_CLOCKS + 2
@@ -63,10 +64,26 @@ class _Item(NamedTuple):
     clocks: Any
     axes: Iterable[Axis]
     is_transfer: bool
+    in_every_chunk: bool
+
+
+class _Stage(NamedTuple):
+    """The clocks of the PEs on one bank, and of the DMA on the other."""
+
+    computing: Any
+    moving: Any
+
+    def __add__(self, other: Any) -> "_Stage":
+        return _Stage(self.computing + other.computing, self.moving + other.moving)
+
+
+class _Task(NamedTuple):
+    clocks: Any
+    hidden: Any  # What it would add if nothing overlapped.
 
 
 class Estimate:
-    """`clocks` is infinite where a tiling does not fit. `fastest` is the axis to step first."""
+    """`clocks` is at least `NEVER` if a tiling does not fit. The `fastest` axis steps first."""
 
     def __init__(self, nest: Nest, machine: Machine, candidates: Candidates) -> None:
         self._nest = nest
@@ -95,34 +112,40 @@ class Estimate:
 
     def _totals(self) -> Iterator[np.ndarray]:
         """The clocks with each parallel axis as the one that steps first."""
-        nest, machine, lanes = self._nest, self._machine, self._machine.config.lanes
+        nest, lanes = self._nest, self._machine.config.lanes
         steps = sum(member.statement.body.cost(1).steps for member in nest.members)
         items = [self._pass_item(member, reloaded=steps > _isa.STEPS) for member in nest.members]
         items += map(self._transfer_item, (*nest.loads, *nest.drains))
         tasks = np.ceil(math.prod(self._tiles[axis] for axis in nest.parallel) / lanes)
-        chunks = self._chunks
+        opening = np.minimum(tasks, 2)  # Each bank's first task finds nothing in place.
+        whole = self._task(items, [True] * len(items))
+        moves = [math.prod(self._tiles[axis] for axis in item.axes) > 1 for item in items]
+        after_step = self._task(items, moves)
         # A task with chunks keeps its bank, so its transfers hide only behind another task.
-        alone = np.where(chunks > 1, tasks % 2 * chunks, 1)
-        stages = tasks * chunks
-        drains_always = any(nest.chunk_axis in window.axes for window in nest.drains)
-        latency = machine.read_clocks + machine.write_clocks / (1 if drains_always else chunks)
+        exposed = np.where(self._chunks > 1, tasks % 2 * after_step.hidden, 0)
+        ends = np.maximum(exposed, whole.hidden / self._chunks) + steps
 
         for fastest in nest.parallel or [None]:
-            turns = np.minimum(self._tiles[fastest], tasks) if fastest else 1
-            fresh = np.minimum(
-                1, 2 / turns
-            )  # The share of stages that follow a slower axis's step.
-            usual, extra = [0.0, latency], [0.0, 0.0]
-            for clocks, axes, is_transfer in items:
-                moves = math.prod(self._tiles[axis] for axis in axes) > 1
-                always = math.prod(self._tiles[a] for a in axes if a in (fastest, nest.chunk_axis))
-                again = np.where(moves, 1, np.minimum(1, 2 / tasks) / fresh)
-                usual[is_transfer] = usual[is_transfer] + np.where(always > 1, clocks, 0)
-                extra[is_transfer] = extra[is_transfer] + np.where(always > 1, 0, clocks * again)
-            compute, moving = usual[0] + extra[0], usual[1] + extra[1]
-            stage = fresh * np.maximum(compute, moving) + (1 - fresh) * np.maximum(*usual)
-            stage += _TRAFFIC_WEIGHT * (usual[1] + fresh * extra[1])
-            yield stages * stage + np.maximum(alone, 1) * np.minimum(compute, moving) + steps
+            runs = np.ceil(tasks / self._tiles[fastest]) if fastest else opening
+            fresh = np.clip(runs + runs % 2, opening, tasks)  # They follow a slower axis's step.
+            turning = ([a for a in item.axes if a in (fastest, nest.chunk_axis)] for item in items)
+            moves = [math.prod(self._tiles[axis] for axis in axes) > 1 for axes in turning]
+            clocks = opening * whole.clocks + (fresh - opening) * after_step.clocks
+            yield clocks + (tasks - fresh) * self._task(items, moves).clocks + ends
+
+    def _task(self, items: Sequence[_Item], are_needed: Sequence[Any]) -> _Task:
+        each, once = _Stage(0.0, self._machine.read_clocks), _Stage(0.0, self._machine.write_clocks)
+        if any(self._nest.chunk_axis in window.axes for window in self._nest.drains):
+            each, once = each + once, _Stage(0.0, 0.0)
+        for item, is_needed in zip(items, are_needed, strict=True):
+            clocks = item.clocks if is_needed is True else np.where(is_needed, item.clocks, 0)
+            own = _Stage(0.0, clocks) if item.is_transfer else _Stage(clocks, 0.0)
+            each, once = (each + own, once) if item.in_every_chunk else (each, once + own)
+        others, once = self._chunks - 1, each + once
+        busy = np.maximum(*once) + others * np.maximum(*each)
+        traffic = once.moving + others * each.moving
+        hidden = np.minimum(*once) + others * np.minimum(*each)
+        return _Task(busy + _TRAFFIC_WEIGHT * traffic, hidden)
 
     def _trips(self, axis: Axis, granule: int) -> np.ndarray:
         """The mean number of a loop's trips in a tile, if each takes `granule` of the axis."""
@@ -157,10 +180,8 @@ class Estimate:
         clocks = COLUMNS * steps + cost.passes * between + reloaded * cost.steps
         if len(outer) >= _isa.LOOPS:
             loops = sum(self._extents[axis] > 1 for axis in outer)
-            clocks = np.where(loops >= _isa.LOOPS, 1e30, clocks)
-        if member.when != When.EVERY:
-            clocks = clocks / self._chunks
-        return _Item(clocks, member.depends_on, is_transfer=False)
+            clocks = np.where(loops >= _isa.LOOPS, NEVER, clocks)
+        return _Item(np.minimum(clocks, NEVER), member.depends_on, False, member.when == When.EVERY)
 
     def _transfer_item(self, window: Window) -> _Item:
         beat = 2 * beat_words(self._machine.config)  # In elements.
@@ -186,6 +207,4 @@ class Estimate:
         clocks = copies * runs * beats + _COMMAND_CLOCKS
         if window.needs_zeros:
             clocks = clocks + window.elements(self._extents) / beat * 2 + _COMMAND_CLOCKS
-        if self._nest.chunk_axis not in window.axes:
-            clocks = clocks / self._chunks
-        return _Item(clocks, window.axes, is_transfer=True)
+        return _Item(clocks, window.axes, True, self._nest.chunk_axis in window.axes)

@@ -26,9 +26,13 @@ class Stage(NamedTuple):
 
 
 def alternate(tasks: Sequence[Sequence[Chunk]]) -> Iterator[tuple[int, Chunk]]:
-    """Each chunk and its bank. A task keeps its bank, since it leaves its sums there."""
-    for first in range(0, len(tasks), 2):
-        for chunks in zip(*tasks[first : first + 2], strict=True):
+    """Each chunk and its bank. A task keeps its bank, since it leaves its sums there.
+
+    Each bank takes a run of tasks, so what neighbouring tasks share is loaded only once.
+    """
+    half = (len(tasks) + 1) // 2
+    for first in range(half):
+        for chunks in zip(*tasks[first::half], strict=True):
             yield from enumerate(chunks)
 
 

@@ -80,17 +80,19 @@ class _Emitter:
             words = ceil_div(size, 2) if self._shuttles[region[0]].is_shared else size
             home += words + -words % REGION_WORDS
 
-        self._chunks = self._cuts(nest.chunk_axis) if nest.chunk_axis else [Cut(0, 1)]
+        chunk_axis = nest.chunk_axis
+        has_chunks = chunk_axis is not None and tiling.extents[chunk_axis] < chunk_axis.size
         self._steps: list[int] = []
         self._loops: dict[Member, Loops] = {}
         self._passes: dict[tuple[Member, bool], list[_Pass]] = {}  # By whether they resume.
         for member in nest.members:
-            in_chunks = len(self._chunks) > 1 and member.is_chunked(nest.chunk_axis)
+            in_chunks = has_chunks and member.is_chunked(nest.chunk_axis)
             self._loops[member] = loops = choose_loops(member, tiling, in_chunks=in_chunks)
             first = self._assemble(member, Form(loops.unroll, keeps_state=in_chunks))
             self._passes[member, False] = self._passes[member, True] = first
             if in_chunks:
                 self._passes[member, True] = self._assemble(member, Form(loops.unroll, True, True))
+        self._chunks = self._cuts(chunk_axis) if chunk_axis else [Cut(0, 1)]
 
     def job(self) -> Job:
         order, chunk_axis = self._tiling.order, self._nest.chunk_axis
@@ -116,11 +118,13 @@ class _Emitter:
     def _cuts(self, axis: Axis) -> list[Cut]:
         """The last tile is spread over as many cells as can use it."""
         extent, cells = self._tiling.extents[axis], self._tiling.cells(axis)
+        users = (loops for member, loops in self._loops.items() if axis in member.statement.axes)
+        granule = math.gcd(extent, *(loops.granule(axis) for loops in users))
         cuts = []
         for start in range(0, axis.size, extent * cells):
             rest = axis.size - start
             each = min(extent, ceil_div(rest, cells))
-            each = min(each + -each % math.gcd(extent, COLUMNS), rest)
+            each = min(each + -each % granule, rest)
             cuts.append(Cut(start, each, min(cells, ceil_div(rest, each))))
         return cuts
 

@@ -2,17 +2,14 @@
 
 import functools
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._runtime import Job
 from .costs import Machine
-from .emission import nest_job
 from .indexing import Axis, Layout
 from .nest import Nest
 from .nodes import MappingError
 from .statements import Group, Indirection, Work
-from .tiling import Tiling, choose_tiling
+from .tiled import Tiled
 
 _MOST_STATEMENTS = 16  # That fusion joins, which keeps planning linear.
 
@@ -22,19 +19,6 @@ class View(NamedTuple):
 
     buffer: int
     layout: Layout
-
-
-@dataclass(frozen=True, eq=False)
-class Tiled:
-    """A group whose arrays are numbered from 0, and its tile."""
-
-    nest: Nest
-    tiling: Tiling
-    machine: Machine
-
-    @functools.cached_property
-    def job(self) -> Job:
-        return nest_job(self.nest, self.tiling, self.machine)
 
 
 class Fused(NamedTuple):
@@ -89,7 +73,7 @@ def fuse(
 
 def _clocks(fused: Fused) -> float:
     assert fused.tiled
-    return fused.tiled.tiling.clocks
+    return fused.tiled.estimate
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,7 +82,7 @@ def _tiled(
 ) -> Tiled | MappingError:
     try:
         nest = Nest(group, layouts, kept)
-        return Tiled(nest, choose_tiling(nest, machine), machine)
+        return Tiled(nest, machine)
     except MappingError as error:
         return MappingError(*error.args)  # With no traceback, which would keep tensors alive.
 

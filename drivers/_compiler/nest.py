@@ -51,10 +51,18 @@ class Nest:
         self.windows: dict[Ref, Window] = {}
         self.loads: list[Window] = []
         self.drains: list[Window] = []
-        self.whole = self._find_windows(group, layouts, kept)
+        refs: dict[int, list[Ref]] = defaultdict(list)
+        for ref in dict.fromkeys(group.refs):
+            refs[ref.array].append(ref)
+        written = {array: refs.pop(array) for array in sorted(group.outputs)}
+        self.whole = self._find_written(group, written, layouts, kept)
         self.block = self._only({each.block for each in group.statements}, "loop()")
         self.line = self._only({each.line for each in group.statements}, "`upstream` axis")
         self.chunk_axis, self.members = self._choose_chunks(group.statements)
+        for array, own in refs.items():
+            for window, members in read_windows(own, layouts[array], self.whole):
+                self.windows |= dict.fromkeys(members, window)
+                self.loads.append(window)
         self.parallel = [a for a in self.axes if a not in self.whole and a != self.chunk_axis]
         if self.line and self.line not in self.parallel:
             raise MappingError(
@@ -64,20 +72,17 @@ class Nest:
         self._find_dependence()
         self.regions = self._find_regions()
 
-    def _find_windows(
-        self, group: Group, layouts: Sequence[Layout], kept: Collection[int]
+    def _find_written(
+        self,
+        group: Group,
+        refs: Mapping[int, list[Ref]],
+        layouts: Sequence[Layout],
+        kept: Collection[int],
     ) -> set[Axis]:
-        refs: dict[int, list[Ref]] = defaultdict(list)
-        for ref in dict.fromkeys(group.refs):
-            refs[ref.array].append(ref)
-        outputs, whole = group.outputs, set[Axis]()
+        """Makes the windows that are written, and returns the axes that they keep whole."""
+        whole = set[Axis]()
         reads = {ref for each in group.statements for ref in each.reads}
         for array, own in refs.items():
-            if array not in outputs:
-                for window, members in read_windows(own, layouts[array]):
-                    self.windows |= dict.fromkeys(members, window)
-                    self.loads.append(window)
-                continue
             window, uncut = written_window(own, layouts[array])
             self.windows |= dict.fromkeys(own, window)
             self.drains += [window] * (array in kept)

@@ -18,12 +18,13 @@ from .._runtime import (
     time_lists,
 )
 from .costs import Machine
-from .fusion import Fused, Tiled, View, fuse
+from .fusion import Fused, View, fuse
 from .indexing import Axis, Layout
 from .indirection import indirection_job
 from .nest import Nest
 from .staging import Routine, stage
 from .statements import Group, Indirection, Work
+from .tiled import Tiled
 from .tiling import check_fit
 from .tracing import Progression, Traced
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ...rtl._config import bank_words
 from ...rtl._isa import COLUMNS, LOOPS
-from .costs import Candidates, Estimate, Machine
+from .costs import NEVER, Candidates, Estimate, Machine
 from .indexing import Axis, ceil_div
 from .nest import Nest
 from .nodes import MappingError
@@ -39,29 +40,33 @@ class Tiling:
         return next((each.cells for each in (self.inner, self.outer) if each.axis == axis), 1)
 
 
-def choose_tiling(nest: Nest, machine: Machine) -> Tiling:
-    """Samples the space, then climbs from the best tilings of several arrangements of cells."""
+def best_tilings(nest: Nest, machine: Machine) -> Iterator[Tiling]:
+    """Samples the space, then climbs from the best tilings of several arrangements of cells.
+
+    They come in the order of their estimates.
+    """
     space = _Space(nest, machine)
-    genes, best = space.samples(), np.inf
+    genes = finalists = space.samples()
+    best = np.inf
     for _ in range(_MOST_ROUNDS):
         clocks = space.estimate(genes).clocks
         ranked = np.argsort(clocks, kind="stable")
-        if clocks[ranked[0]] >= 1e29:
+        if clocks[ranked[0]] >= NEVER:
             raise MappingError(space.why_nothing_fits())
         _, firsts = np.unique(genes[ranked, -1], return_index=True)
         leaders = ranked[np.sort(firsts)[:_PARENTS]]
         leaders = leaders[clocks[leaders] < 3 * clocks[leaders[0]]]
-        score, genes = clocks[leaders[:2]].mean(), genes[leaders]
+        score, finalists = clocks[leaders[:2]].mean(), genes[leaders]
         if score > best * 0.999 and score < best * 1.001:
             break
-        best, genes = score, space.neighbours(genes)
-    return space.tiling(genes[:1])
+        best, genes = score, space.neighbours(finalists)
+    return (space.tiling(each[None]) for each in finalists)
 
 
 def check_fit(nest: Nest, machine: Machine) -> None:
     """Raise `MappingError` unless the smallest tile fits."""
     space = _Space(nest, machine)
-    if space.estimate(space.smallest()).clocks.min() >= 1e29:
+    if space.estimate(space.smallest()).clocks.min() >= NEVER:
         raise MappingError(space.why_nothing_fits())
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -81,20 +81,40 @@ class Window:
         return start, strides
 
 
-def read_windows(refs: Sequence[Ref], layout: Layout) -> Iterator[tuple[Window, list[Ref]]]:
-    """For an array that is only read. Elements that move together share a window."""
+def read_windows(
+    refs: Sequence[Ref], layout: Layout, whole: Collection[Axis]
+) -> Iterator[tuple[Window, list[Ref]]]:
+    """For an array that is only read. Elements that move together share a window.
+
+    No tile cuts the `whole` axes, so elements may differ in those if that saves room.
+    """
+
+    def room(windows: Iterable[tuple[Window, list[Ref]]]) -> int:
+        return sum(window.elements(dict.fromkeys(window.axes, 1)) for window, _ in windows)
+
+    for alike in _by_walk(refs, whole):
+        clusters = (cluster for each in _by_walk(alike, ()) for cluster in _clusters(each))
+        apart = [(_read_window(each, layout, whole), each) for each in clusters]
+        together = [(_read_window(alike, layout, whole), alike)]
+        yield from together if room(together) <= room(apart) else apart
+
+
+def _by_walk(refs: Iterable[Ref], whole: Collection[Axis]) -> Iterable[list[Ref]]:
     walks: dict[object, list[Ref]] = defaultdict(list)
     for ref in refs:
-        walks[tuple(index.terms for index in ref.indices), ref.looked_up].append(ref)
-    for members in (cluster for each in walks.values() for cluster in _clusters(each)):
-        sides = (_read_side(members, n, layout) for n in range(len(layout.shape)))
-        # A dimension that is broadcast needs no room, unless part of it must be zeros.
-        kept = [
-            side
-            for side in sides
-            if side.stride or side.overhangs or side.dimension == members[0].looked_up
-        ]
-        yield _window(members, kept, layout, is_written=False), members
+        walks[tuple(_cut_terms(index, whole) for index in ref.indices), ref.looked_up].append(ref)
+    return walks.values()
+
+
+def _cut_terms(index: Index, whole: Collection[Axis]) -> Terms:
+    return tuple(term for term in index.terms if term[0] not in whole)
+
+
+def _read_window(refs: Sequence[Ref], layout: Layout, whole: Collection[Axis]) -> Window:
+    sides = (_read_side(refs, n, layout, whole) for n in range(len(layout.shape)))
+    # A dimension that is broadcast needs no room, unless part of it must be zeros.
+    kept = [s for s in sides if s.stride or s.overhangs or s.dimension == refs[0].looked_up]
+    return _window(refs, kept, layout, is_written=False)
 
 
 def written_window(refs: Sequence[Ref], layout: Layout) -> tuple[Window, set[Axis]]:
@@ -139,17 +159,21 @@ def _stays_in_step(index: Index) -> bool:
     return index.offset >= 0 and Index(index.terms[1:], index.offset).highest < index.terms[0][1]
 
 
-def _read_side(refs: Sequence[Ref], dimension: int, layout: Layout) -> Side:
+def _read_side(
+    refs: Sequence[Ref], dimension: int, layout: Layout, whole: Collection[Axis]
+) -> Side:
     size, stride = layout.shape[dimension], layout.strides[dimension]
     if refs[0].looked_up == dimension:
         return Side(dimension, (), 0, size - 1, 1, size, stride)
-    terms = refs[0].indices[dimension].terms
-    offsets = [ref.indices[dimension].offset for ref in refs]
-    low = min(offsets)
-    pitch = math.gcd(*(factor for _, factor in terms), *(offset - low for offset in offsets))
+    indices = [ref.indices[dimension] for ref in refs]
+    terms = _cut_terms(indices[0], whole)
+    low = min(index.offset for index in indices)
+    high = max(index.highest for index in indices) - Index(terms).highest
+    factors = (factor for index in indices for _, factor in index.terms)
+    pitch = math.gcd(*factors, *(index.offset - low for index in indices))
     if not pitch or (stride == layout.dtype.itemsize and pitch < _SKIPPED):
         pitch = 1
-    return Side(dimension, terms, low, max(offsets), pitch, size, stride)
+    return Side(dimension, terms, low, high, pitch, size, stride)
 
 
 def _clusters(refs: list[Ref]) -> list[list[Ref]]:
