@@ -80,10 +80,11 @@ def _blocks(x: Array, values: int, trip_values: int) -> tuple[list[Axis], Any, i
     return rows, Axis(trips) * each + Axis(each), trips * each
 
 
-def _largest_size(x: Value, axis: Axis) -> Value:
+def _largest_size(values: Sequence[Value], axis: Axis) -> Value:
     """The two extremes take one step each, where `abs` would wait for its result."""
+    extremes = tuple(functools.reduce(pick, values) for pick in (maximum, minimum))
     high, low = reduce(
-        lambda a, b: (maximum(b[0], a[0]), minimum(b[1], a[1])), (0.0, 0.0), (x, x), axis
+        lambda a, b: (maximum(b[0], a[0]), minimum(b[1], a[1])), (0.0, 0.0), extremes, axis
     )
     return maximum(high, -low)
 
@@ -115,12 +116,12 @@ def _inverse(scale: Value) -> Value:
 @kernel(pure=True)
 def q8_0(x: Array, trip_values: int, sums: bool = False) -> tuple[Array, ...]:
     rows, block, blocks = _blocks(x, 32, trip_values)
-    value, word = axes(32, 8)
+    word = Axis(8)
+    four = [x[*rows, 32 * block + 4 * word + n] for n in range(4)]
     scales, inverses, *summed = (empty((*x.shape[:-1], blocks)) for _ in range(2 + sums))
-    scale = _over_127(_largest_size(x[*rows, 32 * block + value], value))
+    scale = _over_127(_largest_size(four, word))
     scales[*rows, block], inverses[*rows, block] = _to_fp16_precision(scale), _inverse(scale)
     quants = empty((*x.shape[:-1], 8 * blocks), np.int32)
-    four = [x[*rows, 32 * block + 4 * word + n] for n in range(4)]
     quants[*rows, 8 * block + word] = _quants(four, inverses[*rows, block])
     for array in summed:
         whole = total(dot([quants[*rows, 8 * block + word]], [0x01010101]), word)
@@ -131,13 +132,13 @@ def q8_0(x: Array, trip_values: int, sums: bool = False) -> tuple[Array, ...]:
 @kernel(pure=True)
 def q8_k(x: Array, trip_values: int, summed: int) -> tuple[Array, ...]:
     rows, block, blocks = _blocks(x, 256, trip_values)
-    value, word = axes(256, 64)
+    word = Axis(64)
+    four = [x[*rows, 256 * block + 4 * word + n] for n in range(4)]
     scales, inverses = empty((*x.shape[:-1], 2 * blocks)), empty((*x.shape[:-1], blocks))
-    scale = _over_127(_largest_size(x[*rows, 256 * block + value], value))
+    scale = _over_127(_largest_size(four, word))
     scales[*rows, 2 * block] = scales[*rows, 2 * block + 1] = scale
     inverses[*rows, block] = _inverse(scale)
     quants = empty((*x.shape[:-1], 64 * blocks), np.int32)
-    four = [x[*rows, 256 * block + 4 * word + n] for n in range(4)]
     quants[*rows, 64 * block + word] = _quants(four, inverses[*rows, block])
     if not summed:
         return quants, scales
