@@ -1,8 +1,10 @@
 """The driver's public face."""
 
 import math
+import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from numbers import Integral, Real
 from typing import Any, Self
@@ -10,8 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from ..rtl import Config
-from ._compiler import Runner, Tensor, Workspace
-from ._runtime import Counters, Executor, Link, MemorySpeed
+from ._compiler import Machine, Ran, Runner, Tensor, Workspace
+from ._recording import MatmulLabel, Usage
+from ._runtime import Counters, Executor, Link, MemorySpeed, announce_run
 from .kernels import WeightFormat, Weights, library
 
 DEFAULT_CLOCK_MHZ = 840.0  # What the IMAX paper projects for 28 nm.
@@ -26,7 +29,11 @@ class Device(Workspace):
         self._backend = backend
         self._executor = Executor(link)
         self._repacked = weakref.WeakKeyDictionary[object, tuple[object, Weights]]()
-        super().__init__(self._executor.config, Runner(self._executor))
+        self._busy_seconds = 0.0
+        self._busy_since: float | None = None
+        runner = Runner(self._executor)
+        self._listeners = runner.listeners
+        super().__init__(self._executor.config, runner)
 
     @property
     def backend(self) -> str:
@@ -38,6 +45,28 @@ class Device(Workspace):
         if self._is_open:
             self.synchronize()
         return self._executor.counters
+
+    @property
+    def machine(self) -> Machine:
+        """What it plans for."""
+        return Machine(self.config, self._executor.memory_speed)
+
+    @property
+    def usage(self) -> Usage:
+        """Totals so far, without running what is pending."""
+        send, wait, unpack = (self._executor.seconds[step] for step in ("send", "wait", "unpack"))
+        busy = self._busy_seconds
+        busy += 0 if self._busy_since is None else time.perf_counter() - self._busy_since
+        return Usage(self._executor.counters, (busy - send - wait - unpack, send, wait, unpack))
+
+    def listen(self, listener: Callable[[Ran], None]) -> Callable[[], None]:
+        """Tell `listener` of each plan that has run, until the function returned is called."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    def announce(self, macs: int) -> None:
+        """Say how long a model of so many MACs will take, if the link is slow."""
+        announce_run(self._link, macs)
 
     @property
     def matmul_types(self) -> tuple[str, ...]:
@@ -56,10 +85,12 @@ class Device(Workspace):
         `x` is `float32[..., N, K]`. Batch dimensions broadcast as in ggml. The result is a tensor
         if either operand is one.
         """
-        if isinstance(w, Tensor) and w.dtype.kind != "f":
-            x = x if isinstance(x, Tensor) else self.tensor(x)
-            return library.matmul(self, self._repacked_once(w, type), x)
-        return library.matmul(self, w, x, type)
+        with self._in_use():
+            if isinstance(w, Tensor) and w.dtype.kind != "f":
+                x = x if isinstance(x, Tensor) else self.tensor(x)
+                w, type = self._repacked_once(w, type), None
+            with self.labelled(_matmul_label(w, x, type)):
+                return library.matmul(self, w, x, type)
 
     def upload(self, w: np.ndarray | Tensor, type: str | WeightFormat) -> Weights:
         """A handle for `matmul`. It is packed once, and stays in device memory if it fits."""
@@ -78,6 +109,20 @@ class Device(Workspace):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """All that the driver does is inside one of these, so the outermost times it."""
+        with super()._in_use():
+            if self._busy_since is not None:
+                yield
+                return
+            self._busy_since = start = time.perf_counter()
+            try:
+                yield
+            finally:
+                self._busy_seconds += time.perf_counter() - start
+                self._busy_since = None
+
     def _repacked_once(self, w: Tensor, type: str | WeightFormat | None) -> Weights:
         """The host repacks blocks of weights, so a tensor of them goes there and back."""
         key = w.strided, w.claim.buffer.version, type
@@ -86,6 +131,14 @@ class Device(Workspace):
             weights = library.upload(self, w, type)
             self._repacked[w.claim] = key, weights
         return weights
+
+
+def _matmul_label(w: Any, x: Any, type: Any) -> MatmulLabel | None:
+    if not all(isinstance(each, np.ndarray | Tensor | Weights) for each in (w, x)):
+        return None
+    is_uploaded = isinstance(w, Weights)
+    name = w.type if is_uploaded else getattr(type, "name", type) or f"f{8 * w.dtype.itemsize}"
+    return MatmulLabel(str(name), getattr(x, "dtype", None), w.shape, x.shape, is_uploaded)
 
 
 def open_device(

@@ -14,12 +14,10 @@ from rich.console import Console
 from ..drivers import Device
 from ..drivers._ggml import Server
 from ..drivers._host import CglaError, check_writable, protect_inputs
-from ..drivers._recording import Profile
-from ..drivers._runtime import announce_run
+from ..drivers._recording import Profile, Timeline
 from ..sim._check import Check
 from ._options import DEFAULT_CLOCK_MHZ
-from .codesign._findings import clock_source, stage_lines, time_estimate
-from .codesign._timeline import Timeline
+from .codesign._findings import clock_source, link_traffic, stage_lines, time_estimate
 
 LINE_INTERVAL = 30  # Seconds between lines of progress, where there can be no bar.
 _CHECKPOINT_FILES = ("*config.json", "tokenizer*", "vocab.json", "*.safetensors*")
@@ -68,17 +66,16 @@ def serving(
     """
     start = time.monotonic()
     server = Server(device, takes_all_ops=options.ops == "all")
-    timeline = Timeline(server.recorder, device.config, options.clock_mhz)
-    if options.perfetto:
-        server.listeners.append(timeline.add)
+    recorder = server.recorder
+    timeline = options.perfetto and Timeline(recorder, device.config.lanes, options.clock_mhz)
     check = None if options.check is None else Check(options.check)
     if check:
         server.on_operands = check.offer
     if expected_macs:
-        announce_run(device._link, expected_macs)
+        device.announce(expected_macs)
     with _progress(expected_macs) as on_progress:
         if not quiet:
-            server.listeners.append(lambda _: on_progress(sum(server.recorder.macs.values())))
+            recorder.listeners.append(lambda _: on_progress(sum(recorder.macs.values())))
         yield server
     profile = server.recorder.profile()
     print(summary(profile, time.monotonic() - start, options.clock_mhz), file=sys.stderr)
@@ -86,7 +83,7 @@ def serving(
         profile.save(options.profile)
     if options.trace:
         server.trace().save(options.trace)
-    if options.perfetto:
+    if options.perfetto and timeline:
         timeline.save(options.perfetto)
     if check:
         print(check.replay(device.config), file=sys.stderr)
@@ -101,6 +98,7 @@ def summary(profile: Profile, seconds: float, clock_mhz: float) -> str:
             f"Clocks: {cycles:,}, {clock_source(profile.backend)}",
             f"Rate:   {lane / units / cycles:.2f} MACs per unit per clock, over {units} units",
             f"Use:    the PEs issued an op in {profile.pe_use:.0%} of their clocks",
+            f"Link:   {link_traffic(profile)}",
             f"Time:   {time_estimate(profile, clock_mhz)}",
             *stage_lines(profile, clock_mhz),
         ]

@@ -8,10 +8,11 @@ from .indexing import Axis
 from .kernel import Kernel, Scalar, Stream, kernel
 from .language import Value, dot, maximum, minimum, operation, where
 from .nodes import MappingError, MixedTypes
-from .plan import Graph, Plan, plan
+from .plan import Graph, Plan, Section, plan
 from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
 from .runner import Ran, Runner
 from .tensor import Tensor
+from .tracing import Traced
 from .workspace import Workspace
 
 __all__ = [
@@ -27,9 +28,11 @@ __all__ = [
     "Recurrence",
     "Runner",
     "Scalar",
+    "Section",
     "Stream",
     "Table",
     "Tensor",
+    "Traced",
     "Value",
     "Words",
     "Workspace",

@@ -6,7 +6,6 @@ import os
 import re
 import socket
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -14,17 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from .._compiler import Weights
 from .._device import Device
 from .._host import CglaError
-from .._recording import ATTENTION, MATMUL, Call, Op, Recorder, Sampler, Stage, Trace, spread_rows
-from .._runtime import CommandList
+from .._recording import ATTENTION, MATMUL, Label, Op, Recorder, Sampler, Stage, Trace, spread_rows
+from ..kernels import Weights
 from . import kernels, oracle
 
 SEND_TIMEOUT = 60  # Seconds.
 KEPT_ROWS = 128
 OLDEST_GGML, NEWEST_GGML = (0, 9), (0, 21)
-_TIMED_STEPS = ("send", "wait", "unpack")  # All else that the driver does counts as packing.
 _DTYPES = {"f16": np.float16, "f32": np.float32, "i32": np.int32}
 
 
@@ -43,8 +40,7 @@ class _Declined(Exception):
 class Server:
     """Serves every process of one run.
 
-    Each of `listeners` hears of each call on the lane. `on_operands` gets each matmul's type, up to
-    `KEPT_ROWS` rows of its `w`, and its `x`.
+    `on_operands` gets each matmul's type, up to `KEPT_ROWS` rows of its `w`, and its `x`.
     """
 
     def __init__(self, device: Device, *, takes_all_ops: bool = False) -> None:
@@ -53,8 +49,7 @@ class Server:
             raise CglaError(f"--ops all needs a lane with the features {features}; leave it out")
         self.device = device
         self.takes_all_ops = takes_all_ops
-        self.recorder = Recorder(device.backend, device.config)
-        self.listeners: list[Callable[[Call], None]] = []
+        self.recorder = Recorder(device)
         self.on_operands: Callable[[str, np.ndarray, np.ndarray], None] = lambda *_: None
         self.loaded = False
         self._sampler = Sampler()
@@ -62,10 +57,7 @@ class Server:
         self._declined: set[str] = set()
 
     def trace(self) -> Trace:
-        seconds = self.recorder.profile().seconds
-        return Trace(
-            self.recorder.calls, self._sampler.samples(oracle.dot_products), seconds.working
-        )
+        return self.recorder.trace(self._sampler.samples(oracle.dot_products))
 
     def greet(self, version: str) -> None:
         self.loaded = True
@@ -76,7 +68,7 @@ class Server:
         self, op: Op, tensor: str, w: np.ndarray | _Operand, x: np.ndarray
     ) -> tuple[np.ndarray, _Operand]:
         """Return the result, and what to pass as `w` the next time if `op.weights`."""
-        with self._declining(op, tensor), self._recorded(op, tensor):
+        with self._declining(op, tensor), self.device.labelled(Label(op, tensor)):
             if isinstance(w, np.ndarray):
                 resident = self.device.upload(w, op.type) if op.weights else w
                 w = _Operand(resident, spread_rows(w, KEPT_ROWS))
@@ -86,7 +78,7 @@ class Server:
         return y, w
 
     def run_kernel(self, op: Op, tensor: str, operands: Sequence[np.ndarray]) -> np.ndarray:
-        with self._declining(op, tensor), self._recorded(op, tensor):
+        with self._declining(op, tensor), self.device.labelled(Label(op, tensor)):
             return kernels.apply(self.device, op, operands)
 
     @contextmanager
@@ -105,23 +97,6 @@ class Server:
         if op.call_macs and not self.recorder.has_seen(op):
             self._warn_once(self._why_on_host(op))
         self.recorder.add_host(op, tensor)
-
-    @contextmanager
-    def _recorded(self, op: Op, tensor: str) -> Iterator[None]:
-        executor = self.device._executor
-        jobs: list[Sequence[CommandList]] = []
-        executor.on_job = jobs.append
-        counters, before, start = self.device.counters, dict(executor.seconds), time.perf_counter()
-        try:
-            yield
-        finally:
-            executor.on_job = None
-        seconds = {step: executor.seconds[step] - before[step] for step in _TIMED_STEPS}
-        seconds["pack"] = time.perf_counter() - start - sum(seconds.values())
-        call = Call(op, tensor, self.device.counters - counters, seconds, jobs)
-        self.recorder.add(call)
-        for listener in self.listeners:
-            listener(call)
 
     def _why_on_host(self, op: Op) -> str:
         if op.op == ATTENTION and self.takes_all_ops:

@@ -38,7 +38,7 @@ class Op:
     gaps: tuple[Count, Count] = (0, 0)
     """The bytes between one row and the next in ggml's memory, for `w` and for `x`."""
     stage: Stage = ""
-    shapes: tuple[tuple[Size, Size, Size, Size], ...] = ()
+    shapes: tuple[tuple[Count, ...], ...] = ()
     parameters: tuple[Word, ...] = ()
     """Those of an op on the lane that is no matmul: its operands' shapes, and ggml's own words."""
 

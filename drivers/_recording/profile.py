@@ -52,6 +52,9 @@ class Costs:
     bytes_out: Count
     padding_saved: Count
     seconds: HostSeconds
+    rings: Count = 0
+    bytes_sent: Count = 0
+    bytes_received: Count = 0
 
     def __post_init__(self) -> None:
         if set(self.phases) != set(PHASES):
@@ -61,10 +64,15 @@ class Costs:
     def bytes_moved(self) -> int:
         return self.bytes_in + self.bytes_out
 
+    @property
+    def link_bytes(self) -> int:
+        return self.bytes_sent + self.bytes_received
+
 
 @dataclass(frozen=True, kw_only=True)
 class Row(Costs, Op):
     tensor: Name
+    fused: tuple[Name, ...] = ()
     calls: Count
     macs: Count
     unit_clocks: list[Count]
@@ -91,6 +99,9 @@ class Profile(Costs):
     format: Literal[1] = FORMAT
     backend: Name
     config: Config
+    clock_mhz: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    memory_gbps: Annotated[float, Field(gt=0, le=1e300)] | None = None
+    memory_latency: Count | None = None
     macs: Macs
     stages: dict[Stage, StageCosts]
     ops: list[Row]

@@ -2,6 +2,7 @@
 
 from .commands import (
     ADDRESS_COLUMN,
+    ELEMENT_BYTES,
     IMAGE,
     NO_ARRAY,
     Bounds,
@@ -24,6 +25,7 @@ from .timing import MemoryClocks, Timing, clock_headers, time_lists
 
 __all__ = [
     "ADDRESS_COLUMN",
+    "ELEMENT_BYTES",
     "IMAGE",
     "MOST_BYTES",
     "NO_ARRAY",

@@ -34,15 +34,29 @@ def time_estimate(profile: Profile, clock_mhz: float) -> str:
     )
 
 
+def link_traffic(costs: Costs) -> str:
+    return (
+        f"{costs.rings:,} ring{'s' * (costs.rings != 1)}, {_size(costs.bytes_sent)} sent and"
+        f" {_size(costs.bytes_received)} read"
+    )
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.1f} KB"
+
+
 def stage_lines(profile: Profile, clock_mhz: float) -> Iterator[str]:
     for name, stage in profile.stages.items():
         tokens = stage.tokens or 1
-        yield (
+        line = (
             f"{name.capitalize()}: {stage.tokens:,} token{'s' * (stage.tokens != 1)}, each"
             f" {stage.cycles // tokens:,} clocks and"
-            f" {1e3 * total_seconds(stage, clock_mhz) / tokens:.1f} ms projected in all;"
-            f" the bus is {bus_use(stage, profile):.0%} busy"
+            f" {1e3 * total_seconds(stage, clock_mhz) / tokens:.1f} ms projected in all"
         )
+        if stage.rings:
+            rings, size = f"{stage.rings / tokens:,.4g}", _size(stage.link_bytes // tokens)
+            line += f", with {rings} ring{'s' * (rings != '1')} and {size} over the link"
+        yield f"{line}; the bus is {bus_use(stage, profile):.0%} busy"
 
 
 def bus_use(costs: Costs, profile: Profile) -> float:
