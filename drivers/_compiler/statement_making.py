@@ -64,11 +64,12 @@ def make_statement(
 
     copies = rebuilt((node for _, node in stores), edit=edit)
     words = {word(Role.WRITE, n, ref): copies[node] for n, (ref, node) in enumerate(stores)}
+    axes = tuple(dict.fromkeys(axis for axis in (*parallel, line, inner) if axis))
     return Statement(
         LoopBody.of(Formula(words, origin), features),
         tuple(map(_simplified, reads)),
         tuple(_simplified(ref) for ref, _ in stores),
-        tuple(dict.fromkeys(axis for axis in (*parallel, line, inner) if axis)),
+        axes or (Axis(1),),  # A tile needs an axis, even for a single value.
         inner,
         block,
         line,
