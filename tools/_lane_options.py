@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ._options import DEFAULT_CLOCK_MHZ, ClockMhz
+
 if TYPE_CHECKING:
     from ..drivers import Device
     from ..rtl import Config
 
 Command = Callable[..., None]
 _HARDWARE = ("lanes", "units", "lmm_kb", "bus_bits", "features")
+_TIMING = ("memory_gbps", "memory_latency", "clock_mhz")
 
 
 def _flag(help: str, metavar: str = "N") -> Any:
@@ -32,6 +35,13 @@ class LaneOptions:
     ] = None
     board: Annotated[str | None, _flag("Start from this board's configuration.", "NAME")] = None
     port: Annotated[str | None, _flag("Where the hardware is attached.", "PATH")] = None
+    memory_gbps: Annotated[
+        float | None, _flag("GB/s of simulated memory, for all lanes. Unset: no cap.", "GBPS")
+    ] = None
+    memory_latency: Annotated[
+        int | None, _flag("Clocks that simulated memory takes to answer. Unset: 32.", "CLOCKS")
+    ] = None
+    clock_mhz: ClockMhz = DEFAULT_CLOCK_MHZ
 
     def given(self) -> dict[str, Any]:
         """The `Config` fields that the flags and the board set."""
@@ -49,10 +59,17 @@ class LaneOptions:
 
         return _checked(Config, **defaults | self.given())
 
+    def timing(self) -> dict[str, Any]:
+        return {name: value for name in _TIMING if (value := getattr(self, name)) is not None}
+
+    def arguments(self) -> dict[str, Any]:
+        """For `open_device`."""
+        return {"backend": self.backend, "port": self.port, **self.given(), **self.timing()}
+
     def open(self) -> "Device":
         from ..drivers import open_device
 
-        return _checked(open_device, backend=self.backend, port=self.port, **self.given())
+        return _checked(open_device, **self.arguments())
 
 
 def feature_names(features: str) -> list[str]:
@@ -61,10 +78,11 @@ def feature_names(features: str) -> list[str]:
 
 
 def with_lane_options(*, backend: str | None = "model") -> Callable[[Command], Command]:
-    """Turn a command's parameter `lane` into flags. With no `backend`, the link has none."""
+    """Turn a command's parameter `lane` into flags. With no `backend`, it runs no lane."""
     flags = dict(inspect.signature(LaneOptions).parameters)
     if backend is None:
-        del flags["backend"], flags["port"]
+        for name in ("backend", "port", *_TIMING):
+            del flags[name]
     else:
         flags["backend"] = flags["backend"].replace(default=backend)
 

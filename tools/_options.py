@@ -21,7 +21,8 @@ CheckCount = Annotated[
     ),
 ]
 ClockMhz = Annotated[
-    float, typer.Option(help="The lane's clock, for times.", metavar="MHZ", callback=_clock)
+    float,
+    typer.Option(help="The lane's clock, for times and GB/s.", metavar="MHZ", callback=_clock),
 ]
 EnergyFile = Annotated[
     Path | None,

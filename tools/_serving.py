@@ -16,7 +16,6 @@ from ..drivers._ggml import Server
 from ..drivers._host import CglaError, check_writable, protect_inputs
 from ..drivers._recording import Profile, Timeline
 from ..sim._check import Check
-from ._options import DEFAULT_CLOCK_MHZ
 from .codesign._findings import clock_source, link_traffic, stage_lines, time_estimate
 
 LINE_INTERVAL = 30  # Seconds between lines of progress, where there can be no bar.
@@ -31,7 +30,6 @@ class RunOptions:
     profile: Path | None = None
     trace: Path | None = None
     perfetto: Path | None = None
-    clock_mhz: float = DEFAULT_CLOCK_MHZ
     check: int | None = None
 
     def __post_init__(self) -> None:
@@ -67,7 +65,7 @@ def serving(
     start = time.monotonic()
     server = Server(device, takes_all_ops=options.ops == "all")
     recorder = server.recorder
-    timeline = options.perfetto and Timeline(recorder, device.config.lanes, options.clock_mhz)
+    timeline = options.perfetto and Timeline(recorder, device.config.lanes, device.clock_mhz)
     check = None if options.check is None else Check(options.check)
     if check:
         server.on_operands = check.offer
@@ -78,7 +76,7 @@ def serving(
             recorder.listeners.append(lambda _: on_progress(sum(recorder.macs.values())))
         yield server
     profile = server.recorder.profile()
-    print(summary(profile, time.monotonic() - start, options.clock_mhz), file=sys.stderr)
+    print(summary(profile, time.monotonic() - start, device.clock_mhz), file=sys.stderr)
     if options.profile:
         profile.save(options.profile)
     if options.trace:

@@ -10,7 +10,7 @@ from .language import Value, dot, maximum, minimum, operation, where
 from .nodes import MappingError, MixedTypes
 from .plan import Graph, Plan, Section, plan
 from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
-from .runner import Ran, Runner
+from .runner import Binding, Launch, Ran, Runner
 from .tensor import Tensor
 from .tracing import Traced
 from .workspace import Workspace
@@ -18,8 +18,10 @@ from .workspace import Workspace
 __all__ = [
     "Array",
     "Axis",
+    "Binding",
     "Graph",
     "Kernel",
+    "Launch",
     "Machine",
     "MappingError",
     "MixedTypes",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._host import DeviceError
-from .._runtime import Buffer, Counters, Executor, Region
+from .._runtime import Buffer, Counters, Executor, Job, Region
 from .costs import Machine
 from .plan import Graph, Plan, plan
 from .tracing import Progression
@@ -27,17 +27,32 @@ class Binding(NamedTuple):
     labels: list[object]
 
 
-class Ran(NamedTuple):
-    """One graph's run, for listeners."""
+class Launch(NamedTuple):
+    """A plan in memory. `job` has the plan's commands, with addresses in its own `regions`."""
 
     plan: Plan
     labels: list[object]  # Of its calls.
+    job: Job
+    regions: list[Region]
+
+
+class Ran(NamedTuple):
+    launch: Launch
     counters: Counters
+
+    @property
+    def plan(self) -> Plan:
+        return self.launch.plan
+
+    @property
+    def labels(self) -> list[object]:
+        return self.launch.labels
 
 
 class Runner:
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
+        self.watchers: list[Callable[[Launch], None]] = []  # Before each run.
         self.listeners: list[Callable[[Ran], None]] = []
         self._progressions: dict[Progression, Buffer] = {}
         self._spoilt: weakref.WeakSet[Buffer] = weakref.WeakSet()
@@ -92,14 +107,20 @@ class Runner:
         written = [buffers[number] for number in _written(found) & graph.live]
         spoilt = [buffer for buffer in self._spoilt if buffer in binding.buffers]
         on_start()
-        before = executor.counters
         self._spoilt.update(written)  # Until the job has ended well.
         self._check_whole(spoilt)
-        executor.run(found.job, regions)
+        self._launch(Launch(found, binding.labels, found.job, regions))
         self._spoilt.difference_update(written)
-        executor.counters += Counters(macs=found.macs)
+
+    def _launch(self, launch: Launch) -> None:
+        """Every plan runs through here, so that recording and checking see it."""
+        for watcher in self.watchers:
+            watcher(launch)
+        executor, before = self.executor, self.executor.counters
+        executor.run(launch.job, launch.regions)
+        executor.counters += Counters(macs=launch.plan.macs)
         for listener in self.listeners:
-            listener(Ran(found, binding.labels, executor.counters - before))
+            listener(Ran(launch, executor.counters - before))
 
     def _check_whole(self, buffers: list[Buffer]) -> None:
         if any(buffer in self._spoilt for buffer in buffers):

@@ -49,7 +49,6 @@ def generate(
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
     perfetto: _options.PerfettoFile = None,
-    clock_mhz: _options.ClockMhz = _options.DEFAULT_CLOCK_MHZ,
     check: _options.CheckCount = None,
 ) -> None:
     """Continue a prompt, with llama.cpp's matmuls on the lane."""
@@ -61,9 +60,7 @@ def generate(
         raise CglaError("the prompt is empty; give some text to continue")
     if flags and not flags[0].startswith("-"):
         raise CglaError(f"{flags[0]!r} follows the prompt; put the whole prompt in quotes")
-    options = RunOptions(
-        ops=ops, profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
-    )
+    options = RunOptions(ops=ops, profile=profile, trace=trace, perfetto=perfetto, check=check)
     lane.config()  # A bad flag is refused before a long download.
     weights = llama_models.model_file(model, quant)
     options.protect(model, weights, *flags or ())

@@ -22,7 +22,6 @@ def run(
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
     perfetto: _options.PerfettoFile = None,
-    clock_mhz: _options.ClockMhz = _options.DEFAULT_CLOCK_MHZ,
     check: _options.CheckCount = None,
 ) -> None:
     """Run your own build of a ggml program, with its matmuls on the lane."""
@@ -34,9 +33,7 @@ def run(
     program = shutil.which(name) or programs.find_ggml_program(name)
     if not program:
         raise CglaError(f"there is no program {name}; check its path, and that it is executable")
-    options = RunOptions(
-        ops=ops, profile=profile, trace=trace, perfetto=perfetto, clock_mhz=clock_mhz, check=check
-    )
+    options = RunOptions(ops=ops, profile=profile, trace=trace, perfetto=perfetto, check=check)
     options.protect(program, *arguments)
     interrupt = None
     with lane.open() as device, serving(device, options) as server:

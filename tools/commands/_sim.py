@@ -57,6 +57,8 @@ def sim(
         return
     if lane.port is not None:
         raise CglaError("a simulated lane has no port; name the link with --backend")
+    if lane.memory_gbps is not None or lane.memory_latency is not None:
+        raise CglaError("the benches vary their memory's speed themselves; add --backend rtl")
     _simulation.simulate(
         list(dict.fromkeys(benches or (["replay"] if trace else BENCHES))),
         lane.config(**SMALL_LANE.as_dict()),

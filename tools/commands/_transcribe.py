@@ -29,7 +29,6 @@ def transcribe(
     profile: _options.ProfileFile = None,
     trace: _options.TraceFile = None,
     perfetto: _options.PerfettoFile = None,
-    clock_mhz: _options.ClockMhz = _options.DEFAULT_CLOCK_MHZ,
     check: _options.CheckCount = None,
 ) -> None:
     """Print the words of a recording, with whisper.cpp's matmuls on the lane."""
@@ -45,7 +44,6 @@ def transcribe(
         profile=profile,
         trace=trace,
         perfetto=perfetto,
-        clock_mhz=clock_mhz,
         check=check,
         on_line=lambda line: print(line, flush=True),
     )
