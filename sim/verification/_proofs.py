@@ -25,10 +25,7 @@ prep -flatten -top top
 [files]
 properties.il
 """
-
-
 _INDUCTION_CLOCKS = 4
-_COVER_CLOCKS = 24
 
 Proof = Callable[[], _properties.Properties]
 PROOFS: tuple[Proof, ...] = (
@@ -37,21 +34,23 @@ PROOFS: tuple[Proof, ...] = (
     _properties.burst_ranges,
     _properties.write_data,
     _properties.command_fifo,
+    _properties.interlocks,
 )
 
 
 def prove(proof: Proof, folder: Path) -> str:
     """Why the induction fails, or empty if it holds. Counterexamples stay in `folder`."""
-    return _run(proof, "prove", _INDUCTION_CLOCKS, folder)
+    return _run(proof, "prove", folder)
 
 
 def cover(proof: Proof, folder: Path) -> str:
     """Why some cover is not reached from reset, or empty if all are."""
-    return _run(proof, "cover", _COVER_CLOCKS, folder)
+    return _run(proof, "cover", folder)
 
 
-def _run(proof: Proof, mode: str, depth: int, folder: Path) -> str:
-    module, inputs = proof()
+def _run(proof: Proof, mode: str, folder: Path) -> str:
+    module, inputs, cover_clocks = proof()
+    depth = _INDUCTION_CLOCKS if mode == "prove" else cover_clocks
     (folder / "properties.il").write_text(rtlil.convert(module, ports=inputs))
     (folder / f"{mode}.sby").write_text(_TASK.format(mode=mode, depth=depth))
     helpers = {"yosys": "yosys", "smtbmc": "yosys-smtbmc", "witness": "yosys-witness"}

@@ -6,32 +6,36 @@ Every input that a module leaves undriven is free in each clock, the reset inclu
 # Amaranth's stubs wrongly demand a message for each property.
 # pyright: reportArgumentType=false, reportCallIssue=false
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.hdl import Assert, Assume, Cover, Fragment
 from amaranth.lib import wiring
-from amaranth.utils import exact_log2
+from amaranth.lib.fifo import FIFOInterface, SyncFIFOBuffered
+from amaranth.utils import ceil_log2
 
+from ...rtl import _bursts
 from ...rtl._axi import DECERR
-from ...rtl._bursts import WINDOW_BYTES
-from ...rtl._dma import Dma
+from ...rtl._drainer import Drainer, _Placing
 from ...rtl._hdl import delayed
-from ...rtl._isa import Opcode
-from ...rtl._line import Action
+from ...rtl._isa import Basing, Element, Opcode
+from ...rtl._pipeline import COMMANDS_AHEAD
 from ...rtl._ports import ports
 from ...rtl._registers import Registers
+from ...rtl._runs import FETCH, Slice
 from ...rtl._sequencer import Sequencer
 from ...rtl._top import _Decoder
 
 _UNITS = 4
-_WINDOW_BEATS = WINDOW_BYTES // 8
-_TRANSFERS = (Opcode.CONF, Opcode.REGV, Opcode.LOAD, Opcode.DRAIN)
+_BEAT_BYTES = 8
+_PAGE_BYTES = 4096
 
 
 class Properties(NamedTuple):
     module: Module
     inputs: list[Value]
+    cover_clocks: int = 24
 
 
 def register_port() -> Properties:
@@ -63,155 +67,230 @@ def register_port() -> Properties:
 
 
 def burst_addresses() -> Properties:
-    """AR and AW hold until they are taken, and no burst crosses 4 KB."""
-    m, dma, _, inputs = _dma()
+    """AR and AW hold until they are taken, and no burst crosses 4 KB, whatever the runs."""
+    m, bursts, inside = _around(_bursts.Bursts(bus_bits=8 * _BEAT_BYTES))
+
+    def end(address: Value, later_beats: Value) -> Value:
+        return address[: ceil_log2(_PAGE_BYTES)] + _BEAT_BYTES * (later_beats + 1)
+
+    def is_legal(address: Value, later_beats: Value) -> Value:
+        return (end(address, later_beats) <= _PAGE_BYTES) & (address % _BEAT_BYTES == 0)
+
     for channel in ("ar", "aw"):
-        address, length = (getattr(dma.axi, channel + name) for name in ("addr", "len"))
-        end = address[:12] + 8 * (length + 1)
-        m.d.comb += Assert(_holds(m, dma.axi, channel))
-        with m.If(getattr(dma.axi, f"{channel}valid")):
-            m.d.comb += Assert(end <= 4096)
-            m.d.comb += Cover((end == 4096) & delayed(m, _waits(dma.axi, channel), "held_back"))
-    return Properties(m, inputs)
+        burst = [getattr(bursts.axi, channel + name) for name in ("addr", "len")]
+        held_back = delayed(m, _waits(bursts.axi, channel), "held_back")
+        m.d.comb += Assert(_holds(m, bursts.axi, channel))
+        with m.If(getattr(bursts.axi, f"{channel}valid")):
+            m.d.comb += [Assert(is_legal(*burst)), Cover((end(*burst) == _PAGE_BYTES) & held_back)]
+
+    # What the induction needs to know.
+    m.d.comb += Assert(_is_consistent(inside, "queue"))
+    for entry in _entries(inside, "queue"):
+        queued = _bursts._Burst(entry)
+        m.d.comb += Assert(is_legal(queued.address, queued.later_beats))
+    return Properties(m, _inputs(bursts))
 
 
 def burst_ranges() -> Properties:
-    """Only DRAIN writes. Bursts follow on from a command's address, and hold at most its words.
+    """The bursts queued for a run follow on from its first beat, and have exactly its beats.
 
-    Each ends where a window or the command does.
+    Only a DRAIN's write, and a run of zeros has none.
     """
-    m, dma, inside, inputs = _dma()
-    axi, transfer = dma.axi, dma.transfer
-    beats = Mux(axi.awvalid, axi.awlen, axi.arlen) + 1
-    address, left = _progress(m, dma, Mux(_moves(axi, "aw") | _moves(axi, "ar"), beats, 0))
-    to_window = _WINDOW_BEATS - _position(address)
-    with m.If(axi.awvalid | axi.arvalid):
-        m.d.comb += [
-            Assert(dma.busy & (axi.awvalid == (transfer.opcode == Opcode.DRAIN))),
-            Assert(Mux(axi.awvalid, axi.awaddr, axi.araddr) == address),
-            Assert(beats == Mux(left < to_window, left, to_window)),
-            Assert(_signal(inside.find_subfragment("bursts"), "unrequested") + 1 == left),
-            Cover(axi.awvalid & (address != transfer.address) & (beats == left)),
+    m, bursts, inside = _around(_bursts.Bursts(bus_bits=8 * _BEAT_BYTES))
+    queue, offered = _fifo(inside, "queue"), bursts.runs.payload
+    burst, takes = _bursts._Burst(queue.w_data), bursts.runs.valid & bursts.runs.ready
+    beats = Mux(queue.w_en, burst.later_beats + 1, 0)
+    beat, left, writes = Signal(29), Signal(len(offered.later_beats) + 1), Signal()
+    m.d.sync += [beat.eq(beat + beats), left.eq(left - beats)]
+    with m.If(takes):
+        m.d.comb += Assert(left == beats)
+        m.d.sync += [
+            beat.eq(offered.address // _BEAT_BYTES),
+            left.eq(Mux(offered.kind.element == Element.ZERO, 0, offered.later_beats + 1)),
+            writes.eq(offered.kind.opcode == Opcode.DRAIN),
         ]
-    return Properties(m, inputs)
+    with m.If(queue.w_en):
+        m.d.comb += [
+            Assert(queue.w_rdy & (burst.write == writes)),
+            Assert((burst.address == beat * _BEAT_BYTES) & (beats <= left)),
+            Cover(writes & (beats == left) & ~delayed(m, takes, "took")),
+        ]
+
+    # What the induction needs to know.
+    active, starts_burst = (_signal(inside, name) for name in ("active", "starts_burst"))
+    run, window_beats = offered.shape()(_signal(inside, "run")), _bursts.WINDOW_BYTES // _BEAT_BYTES
+    run_beat = run.address // _BEAT_BYTES
+    queued = Mux(starts_burst, 0, window_beats - run_beat % window_beats)
+    has_more = active & (run.kind.element != Element.ZERO) & (run.later_beats >= queued)
+    m.d.comb += [
+        Assert(left == Mux(has_more, run.later_beats + 1 - queued, 0)),
+        Assert(~has_more | (beat == (run_beat + queued)[: len(beat)])),
+        Assert(~active | (writes == (run.kind.opcode == Opcode.DRAIN))),
+    ]
+    return Properties(m, _inputs(bursts))
 
 
 def write_data() -> Properties:
-    """W holds until it is taken, has no extra beat, and marks the last of each of those bursts.
-
-    No beat comes off the line while the DMA's FIFO is full.
-    """
-    m, dma, inside, inputs = _dma()
-    axi, bursts, fifo = dma.axi, inside.find_subfragment("bursts"), _fifo(inside, "drained")
-    address, left = _progress(m, dma, _moves(axi, "w") | _moves(axi, "r"))
-    position = _position(address)
-    draining = Signal()
-    with m.If(dma.start):
-        m.d.sync += draining.eq(dma.transfer.opcode == Opcode.DRAIN)
-    line = [dma.head_beat]
-    for unit in range(_UNITS):
-        line.append(delayed(m, line[-1], f"beat{unit}"))
+    """W holds until it is taken. The line cannot stall, and what comes off it always has room."""
+    m, drainer, inside = _around(Drainer(units=_UNITS, bus_bits=8 * _BEAT_BYTES))
+    placings, beats, written = _fifo(inside, "placings"), _fifo(inside, "beats"), drainer.written
+    asks = [drainer.beat.read]
+    for unit in range(1 + _UNITS):  # The DMA has a register before the first unit.
+        asks.append(delayed(m, asks[-1], f"ask{unit}"))
+    waited = delayed(m, written.valid & ~written.ready, "waited")
+    offer = Cat(written.valid, written.payload)
     m.d.comb += [
-        dma.tail_beat.eq(line[-1]),
-        # AXI allows only the beats that AR has asked for, and `burst_ranges` limits those.
-        Assume(~axi.rvalid | (~draining & (left != 0))),
-        Assert(_holds(m, axi, "w")),
-        Assert(~axi.wvalid | (draining & (left != 0))),
-        Assert(~axi.wvalid | (axi.wlast == ((position == _WINDOW_BEATS - 1) | (left == 1)))),
-        Assert(fifo.w_rdy | ~fifo.w_en),
-        Cover(~fifo.w_rdy),
-        Cover(delayed(m, _waits(axi, "w"), "held_back") & axi.wlast & (left > 1)),
+        drainer.tail_beat.read.eq(asks[-1]),
+        Assert(~waited | (offer == delayed(m, offer, "offer"))),
+        Assert(placings.w_rdy | ~placings.w_en),
+        Assert(placings.r_rdy | ~placings.r_en),
+        Assert(beats.w_rdy | ~beats.w_en),
+        Cover(~beats.w_rdy),
+        Cover(waited & written.ready & written.payload.last),
     ]
 
     # What the induction needs to know.
-    in_flight, unasked, action = (_signal(inside, n) for n in ("in_flight", "unasked", "action"))
-    on_the_line = sum(beat.action == Action.READ for beat in line) + fifo.w_en
+    promised = _signal(inside, "promised")
+    ending = [asks[0] & Slice(_signal(inside, "asked_slice")).ends_beat]
+    for stage in range(len(asks) + 2):
+        ending.append(delayed(m, ending[-1], f"ending{stage}"))
     m.d.comb += [
-        Assert((_signal(bursts, "unmoved") == left) & (_signal(bursts, "position") == position)),
-        Assert((action == Action.READ) == draining),
-        Assert(_signal(inside.find_subfragment("drained"), "inner_level") < fifo.depth),
-        Assert((in_flight == on_the_line + fifo.level) & (in_flight <= fifo.depth)),
-        Assert(unasked + in_flight == Mux(draining, left, 0)),
+        Assert((placings.level == sum(asks[1:])) & (placings.r_rdy == Cat(asks[2:]).any())),
+        Assert((promised == sum(ending) + beats.level) & (promised <= beats.depth)),
+        *(Assert(_is_consistent(inside, name)) for name in ("placings", "beats")),
     ]
-    return Properties(m, inputs)
+    for stage in range(1, len(asks)):
+        placing = _Placing(_queued(inside, "placings", older=sum(asks[stage + 1 :])))
+        m.d.comb += Assert(ending[stage] == (asks[stage] & placing.ends_beat))
+    for stage, name in enumerate(("narrow", "align", "merge"), len(asks)):
+        valid, placing = (_signal(inside, f"{name}_{part}") for part in ("valid", "placing"))
+        m.d.comb += Assert(ending[stage] == (valid & _Placing(placing).ends_beat))
+    free = [drainer.runs.valid, drainer.runs.payload, drainer.tail_data, written.ready]
+    return Properties(m, [*map(Value.cast, free)], cover_clocks=32)
 
 
 def command_fifo() -> Properties:
-    """The sequencer's FIFO has room for every fetch, and it uses the DMA as `_dma` assumes."""
-    m: Any = Module()
-    sequencer: Any = Sequencer(units=_UNITS, bank_words=512, bus_bits=256)
-    inside: Any = Fragment.get(sequencer, None)
-    m.submodules.sequencer = inside
-    fifo, start, transfer = _fifo(inside, "queue"), sequencer.dma_start, sequencer.dma_transfer
-    busy, fetched = sequencer.dma_busy, sequencer.fetched
-
-    # The DMA is busy only from a start, and gives a fetch no more than it asks for.
-    beats = Signal(8)
-    m.d.sync += beats.eq(Mux(start, 0, beats + fetched.valid))
-    is_fetching = busy & ~transfer.opcode.matches(*_TRANSFERS)
+    """The sequencer's FIFO has room for every command that it has asked for."""
+    m, sequencer, inside = _sequencer()
+    dma, queue = sequencer.dma, _fifo(inside, "queue")
+    fetches = dma.start & (dma.transfer.opcode == FETCH)
+    owed = Signal(range(2 * COMMANDS_AHEAD))
+    m.d.sync += owed.eq(owed + Mux(fetches, dma.transfer.size // 32, 0) - dma.commands.valid)
     m.d.comb += [
-        Assume(~busy | delayed(m, start | busy, "was_busy")),
-        Assume(~fetched.valid | (is_fetching & (4 * beats < transfer.words))),
-        Assert(_uses_dma_properly(m, start, busy, transfer)),
-        Assert(fifo.w_rdy | ~fifo.w_en),
-        Cover(~fifo.w_rdy),
-        Cover(start & (transfer.opcode == Opcode.DRAIN)),
+        Assume(~dma.commands.valid | (owed != 0)),
+        Assume((owed == 0) | dma.walking | dma.pending.fetches),
+        Assert(queue.w_rdy | ~queue.w_en),
+        Cover(queue.level == COMMANDS_AHEAD),
     ]
 
     # What the induction needs to know.
-    fsm = inside.find_generated("fsm")
-    in_fetch, in_transfer = (fsm.state == fsm.encoding[name] for name in ("fetch", "transfer"))
-    is_transfer = transfer.opcode.matches(*_TRANSFERS)
+    ahead, is_in = _signal(inside, "ahead"), _states(inside)
+    is_held = is_in("check", "dispatch", "walk", "sync")
+    requested = dma.transfer.size // 32
     m.d.comb += [
-        Assert(~busy | Mux(is_transfer, in_transfer, in_fetch)),
-        Assert(~in_fetch | ((fifo.level == beats) & (transfer.words <= 4 * fifo.depth))),
-        Assert(
-            ~sequencer.stalled
-            | (transfer.opcode == Opcode.EXEC)
-            | (is_transfer & _is_valid(transfer))
-        ),
+        Assert(_is_consistent(inside, "queue") & (ahead <= COMMANDS_AHEAD)),
+        Assert(~is_in("idle") | (owed == 0)),
+        Assert(is_in("idle") | (owed + queue.level + is_held <= ahead)),
+        Assert(~is_in("request") | (ahead + requested <= COMMANDS_AHEAD)),
     ]
-    free = [busy, sequencer.dma_fault, fetched.valid, fetched.payload]
-    return Properties(m, [*_inputs(sequencer.host), *free])
+    return Properties(m, _inputs(sequencer), cover_clocks=44)
 
 
-def _dma() -> tuple[Any, Any, Any, list[Value]]:
-    """A module in which the DMA is used properly; the DMA; its insides; and the free inputs."""
-    m: Any = Module()
-    dma: Any = Dma(units=_UNITS, bus_bits=64)
-    m.submodules.dma = inside = Fragment.get(dma, None)
-    m.d.comb += Assume(_uses_dma_properly(m, dma.start, dma.busy, dma.transfer))
-    free = [dma.start, Value.cast(dma.transfer), Value.cast(dma.tail_beat), dma.tail_data]
-    return m, dma, inside, [*_inputs(dma.axi), *free]
-
-
-def _progress(m: Module, dma: Any, beats: Value) -> tuple[Value, Value]:
-    """The address and the words that are left of the DMA's command, as `beats` go each clock."""
-    address, left = Signal.like(dma.transfer.address), Signal.like(dma.transfer.words)
+def interlocks() -> Properties:
+    """No command starts while work that it could see or disturb is unfinished."""
+    m, sequencer, _ = _sequencer()
+    dma, loops = sequencer.dma, sequencer.loops
+    transfer, pending = dma.transfer, dma.pending
+    opcode, in_lmm = transfer.opcode, transfer.opcode.matches(Opcode.LOAD, Opcode.DRAIN)
+    m.d.comb += Assert(~dma.walking | (transfer == delayed(m, transfer, "last_transfer")))
     with m.If(dma.start):
-        m.d.sync += [address.eq(dma.transfer.address), left.eq(dma.transfer.words)]
-    with m.Else():
-        m.d.sync += [address.eq(address + (beats << 3)), left.eq(left - beats)]
-    return address, left
+        m.d.comb += [
+            Assert(~dma.walking),
+            Assert(~pending.writes | opcode.matches(FETCH, Opcode.DRAIN)),
+            Assert(~pending.reads | (opcode != Opcode.DRAIN)),
+            Assert(~pending.bases | ~in_lmm | (transfer.basing == Basing.NONE)),
+            Assert(~loops.busy | (opcode != Opcode.CONF)),
+            Assert(~loops.busy | ~in_lmm | (transfer.bank != loops.turn.slot.bank)),
+            Cover(loops.busy & (opcode == Opcode.DRAIN)),
+        ]
+    with m.If(loops.start):
+        m.d.comb += [
+            Assert(~loops.busy & ~pending.program & ~pending.banks[loops.command.bank]),
+            Cover(pending.reads),
+        ]
+    is_at_work = loops.busy | dma.walking | pending.fetches | pending.reads | pending.writes
+    with m.If(sequencer.at_sync | ~sequencer.host.busy):
+        m.d.comb += [Assert(~is_at_work), Cover(sequencer.at_sync)]
+    return Properties(m, _inputs(sequencer))
 
 
-def _position(address: Value) -> Value:
-    return address[3 : exact_log2(WINDOW_BYTES)]
+def _sequencer() -> tuple[Any, Any, Any]:
+    """As `_around`, with a DMA that walks only from a start, and begins runs only as it walks."""
+    m, sequencer, inside = _around(Sequencer(lanes=2, units=_UNITS, bus_bits=256))
+    dma, is_in = sequencer.dma, _states(inside)
+    started, walked = delayed(m, dma.start, "started"), delayed(m, dma.walking, "walked")
+    pending = Value.cast(dma.pending)
+    m.d.comb += [
+        Assume(Mux(started, dma.walking, walked | ~dma.walking)),
+        Assume(walked | ((pending & ~delayed(m, pending, "was_pending")) == 0)),
+        Assume(dma.pending.reads | ~(dma.pending.program | dma.pending.bases)),
+        Assert(~dma.walking | is_in("fetch", "walk")),
+        Assert(~is_in("request") | (dma.transfer.opcode == FETCH)),
+        Assert(is_in(*inside.find_generated("fsm").encoding)),
+    ]
+    return m, sequencer, inside
 
 
-def _uses_dma_properly(m: Module, start: Value, busy: Value, transfer: Any) -> Value:
-    fields = Cat(transfer.opcode, transfer.address, transfer.words)
-    return Mux(
-        busy, ~start & (fields == delayed(m, fields, "last_transfer")), ~start | _is_valid(transfer)
-    )
+def _around(block: Any) -> tuple[Any, Any, Any]:
+    """A module that holds `block`; the block; and its insides."""
+    m: Any = Module()
+    m.submodules.block = inside = Fragment.get(block, None)
+    return m, block, inside
 
 
-def _is_valid(transfer: Any) -> Value:
-    return (transfer.words != 0) & (transfer.words < 2**24) & (transfer.address[:3] == 0)
+def _states(inside: Any) -> Callable[..., Value]:
+    """Tells whether the block's state machine is in any of some states."""
+    fsm = inside.find_generated("fsm")
+    return lambda *names: fsm.state.matches(*(fsm.encoding[name] for name in names))
 
 
 def _fifo(inside: Any, name: str) -> Any:
-    return inside.find_subfragment(name).origins[0]
+    origins = inside.find_subfragment(name).origins
+    return next(origin for origin in origins if isinstance(origin, FIFOInterface))
+
+
+def _places(fifo: Any) -> int:
+    """In its memory. A buffered FIFO has a register besides."""
+    return fifo.depth - 1 if isinstance(fifo, SyncFIFOBuffered) else fifo.depth
+
+
+def _entries(inside: Any, name: str) -> list[Value]:
+    """Every place in a FIFO's memory, through read ports that are added for this."""
+    fifo, storage = _fifo(inside, name), inside.find_subfragment(name).find_subfragment("storage")
+    places = _places(fifo)
+    entries = [Signal(fifo.width, name=f"entry{n}") for n in range(places)]
+    for number, entry in enumerate(entries):
+        address = Const(number, ceil_log2(places))
+        storage.read_port(domain="comb", addr=address, data=entry, en=Const(1), transparent_for=())
+    return entries
+
+
+def _queued(inside: Any, name: str, *, older: Any) -> Value:
+    """The entry of a buffered FIFO that has so many `older` ones before it."""
+    fifo, entries = _fifo(inside, name), _entries(inside, name)
+    place = _signal(inside.find_subfragment(name), "consume") + older - fifo.r_rdy
+    stored = Value.cast(Array([*entries, *entries])[place.as_unsigned()])
+    return Mux(fifo.r_rdy & (older == 0), fifo.r_data, stored)
+
+
+def _is_consistent(inside: Any, name: str) -> Value:
+    """Whether a FIFO's pointers agree with its level."""
+    fifo, insides = _fifo(inside, name), inside.find_subfragment(name)
+    places = _places(fifo)
+    level = _signal(insides, "inner_level") if isinstance(fifo, SyncFIFOBuffered) else fifo.level
+    produce, consume = _signal(insides, "produce"), _signal(insides, "consume")
+    is_in_range = (produce < places) & (consume < places) & (level <= places)
+    return is_in_range & ((consume + level == produce) | (consume + level == produce + places))
 
 
 def _signal(inside: Any, name: str) -> Value:
@@ -221,7 +300,8 @@ def _signal(inside: Any, name: str) -> Value:
 
 
 def _inputs(interface: Any) -> list[Value]:
-    return [value for value, flow in ports(interface).values() if flow == wiring.In]
+    members = ports(interface).values()
+    return [value for value, flow in members if flow == wiring.In and isinstance(value, Signal)]
 
 
 def _moves(bus: Any, channel: str) -> Value:

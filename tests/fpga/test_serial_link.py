@@ -188,8 +188,8 @@ def test_another_isa_or_bridge_version_is_refused():
         FpgaLink(ModelBoard(TINY_TARGET, version=7))
     board = ModelBoard(TINY_TARGET)
     read = board.link.read_register
-    board.link.read_register = lambda at: IDENTITY + 1 if at == Register.IDENTITY else read(at)
-    with pytest.raises(DeviceError, match="ISA version 2"):
+    board.link.read_register = lambda at: IDENTITY - 1 if at == Register.IDENTITY else read(at)
+    with pytest.raises(DeviceError, match="ISA version 1, .* rebuild it"):
         Device(FpgaLink(board), "fpga")
 
 

@@ -22,11 +22,11 @@ def test_bursts_that_may_cross_4_kb_are_refuted(monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "proof"),
-    [("SyncFIFOBuffered", _properties.write_data), ("SyncFIFO", _properties.command_fifo)],
-)
-def test_a_fifo_that_is_one_short_is_not_proved(kind, proof, monkeypatch, tmp_path):
-    whole = getattr(fifo, kind)
-    monkeypatch.setattr(fifo, kind, lambda width, depth: whole(width=width, depth=depth - 1))
+@pytest.mark.parametrize("proof", [_properties.write_data, _properties.command_fifo])
+def test_a_fifo_that_is_one_short_is_not_proved(proof, monkeypatch, tmp_path):
+    def shortened(width, depth):
+        return whole(width=width, depth=depth - 1)
+
+    whole = fifo.SyncFIFOBuffered
+    monkeypatch.setattr(fifo, "SyncFIFOBuffered", shortened)
     assert "failed assertion" in prove(proof, tmp_path)
