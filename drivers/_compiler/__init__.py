@@ -4,11 +4,12 @@ from .arrays import Array, Table, Words, axes, count_macs, empty, loop, position
 from .costs import Machine
 from .element_types import unmasked
 from .elementary import cos, erf, exp, log, reciprocal, rsqrt, sin, sqrt, tanh
+from .graph import Graph
 from .indexing import Axis
 from .kernel import Kernel, Scalar, Stream, kernel
 from .language import Value, dot, maximum, minimum, operation, where
 from .nodes import MappingError, MixedTypes
-from .plan import Graph, Plan, Section, plan
+from .plan import Plan, Section, plan
 from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
 from .runner import Binding, Launch, Ran, Runner
 from .tensor import Tensor

@@ -53,6 +53,7 @@ class Candidates(NamedTuple):
     Neighbouring cells differ in the axis that `is_inner`.
     """
 
+    number: int
     extents: dict[Axis, np.ndarray]
     cells: dict[Axis, np.ndarray]
     is_inner: dict[Axis, np.ndarray]
@@ -88,19 +89,19 @@ class Estimate:
     def __init__(self, nest: Nest, machine: Machine, candidates: Candidates) -> None:
         self._nest = nest
         self._machine = machine
-        self._extents, self._cells, self._is_inner = candidates
+        self._count, self._extents, self._cells, self._is_inner = candidates
         self._each = {a: np.ceil(a.size / self._cells[a]) for a in nest.axes}  # For one cell.
         self._tiles = {a: np.ceil(self._each[a] / self._extents[a]) for a in nest.axes}
         self._known_trips: dict[tuple[Axis, int], np.ndarray] = {}
         self._mean = {axis: self._trips(axis, 1) for axis in nest.axes}
         self._chunks = self._tiles[nest.chunk_axis] if nest.chunk_axis else np.float64(1)
         self.words = self._words()
-        clocks = np.array(list(self._totals()))
+        clocks = np.array([np.broadcast_to(each, self._count) for each in self._totals()])
         self.fastest = clocks.argmin(axis=0)
         self.clocks = np.where(self.words > bank_words(machine.config), np.inf, clocks.min(axis=0))
 
     def _words(self) -> np.ndarray:
-        words = np.zeros_like(self._tiles[self._nest.axes[0]])
+        words = np.zeros(self._count)
         for window, *_ in self._nest.regions:
             size = window.elements(self._extents) / np.where(self._is_shared(window), 2, 1)
             words += np.ceil(size / REGION_WORDS) * REGION_WORDS

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from .costs import Machine
+from .graph import View
 from .indexing import Axis, Layout
 from .nest import Nest
 from .nodes import MappingError
@@ -12,13 +13,6 @@ from .statements import Group, Indirection, Work
 from .tiled import Tiled
 
 _MOST_STATEMENTS = 16  # That fusion joins, which keeps planning linear.
-
-
-class View(NamedTuple):
-    """One array of a graph. Several may lie in one buffer."""
-
-    buffer: int
-    layout: Layout
 
 
 class Fused(NamedTuple):

@@ -18,7 +18,8 @@ from .._runtime import (
     time_lists,
 )
 from .costs import Machine
-from .fusion import Fused, View, fuse
+from .fusion import Fused, fuse
+from .graph import Graph, View, distinct_calls, given_arrays
 from .indexing import Axis, Layout
 from .indirection import indirection_job
 from .nest import Nest
@@ -27,21 +28,6 @@ from .statements import Group, Indirection, Work
 from .tiled import Tiled
 from .tiling import check_fit
 from .tracing import Progression, Traced
-
-
-class Call(NamedTuple):
-    """A kernel on the graph's arrays: its operands, and then each distinct result."""
-
-    traced: Traced
-    arrays: tuple[int, ...]
-
-
-class Graph(NamedTuple):
-    """It has no address and no offset, so graphs that differ only in those are equal."""
-
-    calls: tuple[Call, ...]
-    views: tuple[View, ...]
-    live: frozenset[int]  # The buffers that may be read afterwards.
 
 
 class Section(NamedTuple):
@@ -78,9 +64,9 @@ class Plan:
 
 @functools.lru_cache(maxsize=1024)
 def plan(graph: Graph, machine: Machine) -> Plan:
-    views, progressions, works = list(graph.views), {}, []
-    first_buffer = max((view.buffer for view in views), default=-1) + 1 - len(views)
-    for number, call in enumerate(graph.calls):
+    (calls, views), progressions, works = distinct_calls(graph), {}, []
+    first_buffer = max((view.buffer for view in graph.views), default=-1) + 1 - len(views)
+    for number, call in calls.items():
         routine = stage(call.traced, machine.config)
         arrays = dict(zip(given_arrays(call.traced), call.arrays, strict=True))
         for own, declared in enumerate(routine.arrays):
@@ -92,10 +78,6 @@ def plan(graph: Graph, machine: Machine) -> Plan:
         works += ((number, work) for work in _instance(routine, arrays))
     job, sections = _joined(fuse(works, views, graph.live, machine), views, machine)
     return Plan(graph, machine, job, tuple(views), progressions, sections)
-
-
-def given_arrays(traced: Traced) -> list[int]:
-    return [*range(traced.operands), *dict.fromkeys(traced.results)]
 
 
 @functools.lru_cache(maxsize=2048)

@@ -10,7 +10,8 @@ import numpy as np
 from .._host import DeviceError
 from .._runtime import Buffer, Counters, Executor, Job, Region
 from .costs import Machine
-from .plan import Graph, Plan, plan
+from .graph import Graph
+from .plan import Plan, plan
 from .tracing import Progression
 from .views import Strided
 

@@ -1,5 +1,6 @@
 """Gives each instruction of a pass its step and its LMM ports."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -54,7 +55,8 @@ class Schedule:
             now = len(self.steps)
             ready = [each for each in waiting[: self._window] if self._is_ready(each, now)]
             issues = (issue for each in ready if (issue := self._with_ports(each, held, now)))
-            issue = next(issues, None) or self._prefetch(ready, held, now)
+            issue = self._for_two(ready, now) or next(issues, None)
+            issue = issue or self._prefetch(ready, held, now)
             self.steps.append(issue)
             held = issue.word_b
             if instruction := issue.instruction:
@@ -77,6 +79,17 @@ class Schedule:
         if len(missing) < 2:
             return Issue(instruction, *missing, word_b=held)
         return Issue(instruction, *missing, reads_b=True) if can_read_b else None
+
+    def _for_two(self, ready: Sequence[Instruction], now: int) -> Issue | None:
+        """Before a step that has no port B, read there a word that another instruction needs."""
+        if now in self._taken or now + 1 not in self._taken:
+            return None
+        pairs = [each for each in ready if len(each.words) == 2 and not each.table]
+        for first, second in itertools.permutations(pairs, 2):
+            for word_a, word_b in itertools.permutations(first.words):
+                if word_b in second.words and not first.store:
+                    return Issue(first, word_a, word_b, reads_b=True)
+        return None
 
     def _prefetch(self, ready: Sequence[Instruction], held: Word | None, now: int) -> Issue:
         if ready and now not in self._taken:

@@ -167,7 +167,7 @@ class _Space:
             for n, axis in enumerate(axes)
         }
         is_inner = {axis: inner == n for n, axis in enumerate(axes)}
-        candidates = Candidates(dict(zip(axes, extents, strict=True)), cells, is_inner)
+        candidates = Candidates(len(genes), dict(zip(axes, extents, strict=True)), cells, is_inner)
         return candidates, inner_cells, outer_cells
 
     def _extents(self, axis: Axis) -> np.ndarray:

@@ -14,12 +14,12 @@ from .._runtime import MOST_BYTES, Buffer
 from .arrays import Output, Words
 from .costs import Machine
 from .element_types import as_stored, checked_shape, tensor_type
-from .fusion import View
+from .graph import Call, Graph, View, given_arrays
 from .indexing import Layout
 from .kernel import Kernel, Parameter, bind, trace
 from .nodes import MappingError
 from .operands import Operand, as_words, describe, without_repeats
-from .plan import Call, Graph, checked_routine, given_arrays, plan
+from .plan import checked_routine, plan
 from .runner import Binding, Runner
 from .statements import Indirection
 from .tensor import Claim, Tensor

@@ -9,6 +9,7 @@ import numpy as np
 from . import (
     Array,
     Axis,
+    Stream,
     Tensor,
     Value,
     Workspace,
@@ -65,6 +66,13 @@ def fp16_pairs(x: Array, trip_values: int, can_convert: bool) -> Array:
     words = empty((*x.shape[:-1], pair.size), np.int32)
     words[*rows, pair] = low + (high << 16)
     return words
+
+
+@kernel(pure=True)
+def to_bf16_precision(x: Stream) -> Value:
+    """To nearest even. The sum makes any NaN the lane's own, which rounds to itself."""
+    bits = (x + -0.0).bits()
+    return (bits + 0x7FFF + (bits >> 16 & 1) & 0xFFFF_0000).as_float()
 
 
 def _blocks(x: Array, values: int, trip_values: int) -> tuple[list[Axis], Any, int]:
@@ -177,6 +185,10 @@ def fp16s(words: Sequence[Value]) -> list[Value]:
     return [value for word in words for value in word.fp16s()]
 
 
+def bf16s(words: Sequence[Value]) -> list[Value]:
+    return [half.as_float() for word in words for half in (word << 16, word & 0xFFFF_0000)]
+
+
 def floats(words: Sequence[Value]) -> list[Value]:
     return [word.as_float() for word in words]
 
@@ -189,6 +201,9 @@ ACTIVATIONS = {
         floats,
     ),
     "f16": Activations((2,), _host_rounding.fp16, _fp16_on_lane, fp16s),
+    "bf16": Activations(
+        (1,), _host_rounding.bf16, lambda device, x, _: (device.run(to_bf16_precision, x),), floats
+    ),
     "q8_0": _q8_0_form(sums=False),
     "q8_1": _q8_0_form(sums=True),
     "q8_k": _q8_k_form(0),

@@ -22,7 +22,8 @@ class SubBlocks:
 class BlockFormat:
     """A weight is `d * scale * (quant - offset)`, plus `m` or minus `m * minimum`.
 
-    `d` and `m` are the byte positions of FP16 values.
+    `d` and `m` are the byte positions of FP16 values, or `d` of a byte that `is_exponent`. With a
+    `codebook`, a quant stands for that entry.
     """
 
     size: int
@@ -32,6 +33,8 @@ class BlockFormat:
     d: int
     m: int | None = None
     sub_blocks: SubBlocks | None = None
+    codebook: tuple[int, ...] = ()
+    is_exponent: bool = False
 
 
 def _fields(start: int, stop: int, *, bits: int, run: int) -> Reader:
@@ -56,10 +59,13 @@ def _six_bit_pairs(blocks: np.ndarray) -> np.ndarray:
 
 
 _SIX_BIT_PAIRS = SubBlocks(values=32, bits=6, read=_six_bit_pairs)
+_NON_LINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+_TWICE_FP4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 
 # fmt: off
 BLOCK_FORMATS = {
     "q4_0": BlockFormat(size=18, bits=4, offset=8, d=0, quants=_fields(2, 18, bits=4, run=16)),
+    "q4_1": BlockFormat(size=20, bits=4, d=0, m=2, quants=_fields(4, 20, bits=4, run=16)),
     "q5_0": BlockFormat(
         size=22, bits=5, offset=16, d=0,
         quants=_split(_fields(6, 22, bits=4, run=16), _fields(2, 6, bits=1, run=1), at=4),
@@ -95,6 +101,21 @@ BLOCK_FORMATS = {
         size=210, bits=6, offset=32, d=208,
         quants=_split(_fields(0, 128, bits=4, run=64), _fields(128, 192, bits=2, run=32), at=4),
         sub_blocks=SubBlocks(values=16, bits=8, offset=128, read=lambda b: b[:, 192:208] ^ 128),
+    ),
+    "iq4_nl": BlockFormat(
+        size=18, bits=4, d=0, codebook=_NON_LINEAR, quants=_fields(2, 18, bits=4, run=16),
+    ),
+    "iq4_xs": BlockFormat(
+        size=136, bits=4, d=0, codebook=_NON_LINEAR,
+        quants=_fields(8, 136, bits=4, run=16),
+        sub_blocks=SubBlocks(
+            values=32, bits=6, offset=32,
+            read=_split(_fields(4, 8, bits=4, run=1), _fields(2, 4, bits=2, run=1), at=4),
+        ),
+    ),
+    "mxfp4": BlockFormat(
+        size=17, bits=4, d=0, is_exponent=True, codebook=_TWICE_FP4,
+        quants=_fields(1, 17, bits=4, run=16),
     ),
 }
 # fmt: on

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from . import Value, WeightFormat, dot
-from ._activations import floats, fp16s
+from . import Array, Value, WeightFormat, dot
+from ._activations import bf16s, floats, fp16s
 from ._bit_fields import BitFields, Space
 from ._block_formats import BLOCK_FORMATS, BlockFormat, SubBlocks
 from ._host_rounding import padded
@@ -45,7 +45,13 @@ def _small_blocks(name: str, format: BlockFormat) -> WeightFormat:
         factors = (factor.reshape(-1, 2) for factor in _factors(format, blocks))
         return _joined(len(rows), _packed_quants(format, blocks).reshape(-1, words), *factors)
 
+    def expand(w: Trip, *tables: Array) -> list[Value]:
+        factors = bf16s(w[words:]) if format.is_exponent else w[words:]
+        return [*_expanded_quants(format, w[:words], *tables), *factors]
+
     def product(w: Trip, x: Trip, scales: Trip, sums: Trip = ()) -> list[Value]:
+        if format.is_exponent:
+            return list(_two_blocks(w, w[16:], x, scales))
         offsets = [minimum * x_sum for minimum, x_sum in zip(fp16s(w[17:]), sums, strict=True)]
         return [*offsets, *_two_blocks(w, w[16].fp16s(), x, scales)]
 
@@ -55,7 +61,8 @@ def _small_blocks(name: str, format: BlockFormat) -> WeightFormat:
         block_values=32,
         trip_values=64,
         pack=pack,
-        expand=lambda w: [*_expanded_quants(format, w[:words]), *w[words:]],
+        expand=expand,
+        tables=_tables(format),
         activations="q8_0" if format.m is None else "q8_1",
         dot=product,
         pure=True,
@@ -83,10 +90,10 @@ def _super_blocks(name: str, format: BlockFormat, sub_blocks: SubBlocks) -> Weig
         quants = _packed_quants(format, blocks).reshape(2 * len(blocks), -1)
         return _joined(len(rows), quants, scales.reshape(-1, width))
 
-    def expand(w: Trip) -> list[Value]:
+    def expand(w: Trip, *tables: Array) -> list[Value]:
         values = fields.unpack(w[words:], -sub_blocks.offset)
         scales = (x.to_float() * w[words].fp16s()[n // count] for n, x in enumerate(values))
-        return [*_expanded_quants(format, w[:words]), *scales]
+        return [*_expanded_quants(format, w[:words], *tables), *scales]
 
     def product(w: Trip, x: Trip, x_scales: Trip, x_sums: Trip = ()) -> Value:
         scales, minimums = w[32 : 32 + count], w[32 + count :]
@@ -103,6 +110,7 @@ def _super_blocks(name: str, format: BlockFormat, sub_blocks: SubBlocks) -> Weig
         trip_values=128,
         pack=pack,
         expand=expand,
+        tables=_tables(format),
         activations="q8_k" if format.m is None else f"q8_k_{sub_blocks.values}",
         dot=product,
         pure=True,
@@ -116,7 +124,9 @@ def _joined(rows: int, *parts: np.ndarray) -> np.ndarray:
 
 
 def _factors(format: BlockFormat, blocks: np.ndarray) -> list[np.ndarray]:
-    """`uint16[blocks, 1]` for `d`, and for any `m`."""
+    """`uint16[blocks, 1]` for `d`, and for any `m`. An exponent becomes half its power, as BF16."""
+    if format.is_exponent:
+        return [(np.maximum(blocks[:, format.d, None], 1) - 1).astype(np.uint16) << 7]
     positions = (format.d,) if format.m is None else (format.d, format.m)
     return [blocks[:, at : at + 2].copy().view(np.uint16) for at in positions]
 
@@ -128,13 +138,36 @@ def _quant_fields(format: BlockFormat) -> BitFields:
 
 
 def _packed_quants(format: BlockFormat, blocks: np.ndarray) -> np.ndarray:
+    if format.codebook:
+        quants = format.quants(blocks)
+        return (quants[:, ::2] | quants[:, 1::2] << 4).view(np.uint32).reshape(-1, 4)
     quants = format.quants(blocks).view(np.uint32).reshape(-1, 8)
     words = np.zeros((len(quants), format.bits), np.uint32)
     _quant_fields(format).pack(quants, words)
     return words
 
 
-def _expanded_quants(format: BlockFormat, words: Trip) -> Iterator[Value]:
+def _tables(format: BlockFormat) -> list[np.ndarray]:
+    """For each byte of two quants, their two entries of the codebook."""
+    if not format.codebook:
+        return []
+    entries = np.array(format.codebook, np.int32) & 0xFF
+    return [np.add.outer(entries << 8, entries).ravel()]
+
+
+def _expanded_quants(format: BlockFormat, words: Trip, *tables: Array) -> Iterator[Value]:
+    if tables:
+        return _looked_up(words, *tables)
+    return _unpacked(format, words)
+
+
+def _looked_up(words: Trip, table: Array) -> Iterator[Value]:
+    for word in words:
+        yield table[word & 0xFF] + (table[word >> 8 & 0xFF] << 16)
+        yield table[word >> 16 & 0xFF] + (table[word.unsigned() >> 24] << 16)
+
+
+def _unpacked(format: BlockFormat, words: Trip) -> Iterator[Value]:
     for at in range(0, len(words), format.bits):
         block = words[at : at + format.bits]
         if format.offset:  # Counting from 128 keeps a negative byte from borrowing from the next.
@@ -161,6 +194,15 @@ def _floating(name: str, dtype: type, values: int) -> WeightFormat:
 FORMATS = {
     "f32": _floating("f32", np.float32, 1),
     "f16": _floating("f16", np.float16, 2),
+    "bf16": WeightFormat(
+        name="bf16",
+        block_items=2,
+        block_values=1,
+        trip_values=2,
+        expand=bf16s,
+        activations="bf16",
+        pure=True,
+    ),
     "q8_0": WeightFormat(
         name="q8_0",
         block_items=34,

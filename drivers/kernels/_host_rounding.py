@@ -25,6 +25,12 @@ def fp16(rows: np.ndarray) -> tuple[np.ndarray]:
     return (halves.view(np.float16).reshape(rows.shape),)
 
 
+def bf16(rows: np.ndarray) -> tuple[np.ndarray]:
+    """Still as `float32`."""
+    bits = np.where(np.isnan(rows), np.nan, rows).astype(np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1) & 0xFFFF_0000).view(np.float32),)
+
+
 @np.errstate(all="ignore")
 def q8_0(rows: np.ndarray, *, sums: bool = False) -> tuple[np.ndarray, ...]:
     """Quants and scales. Q8_1 adds each block's scaled sum, which ggml also rounds to FP16."""

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from cgla.drivers import Device, DeviceError, open_device
 from cgla.drivers._ggml import oracle as _oracle
-from cgla.drivers.kernels._activations import fp16
 from cgla.drivers.kernels._block_formats import BLOCK_FORMATS
-from cgla.drivers.kernels._matmul_types import MATMUL_TYPES
+from cgla.drivers.kernels._ggml_formats import FORMATS
+from cgla.drivers.kernels._host_rounding import fp16
 from cgla.rtl import Config
-from cgla.sim._model.link import ModelLink
+from cgla.sim._model import ModelLink
 from lanes import SMALL, TINY, on_both
 
-QUANTISED = [name for name in MATMUL_TYPES if name.startswith("q")]
+QUANTISED = [name for name in FORMATS if "f16" not in name and name != "f32"]
 
 
 def weights(values, type):
-    return _oracle.quantize(values, type).view(MATMUL_TYPES[type].dtype)
+    return _oracle.quantize(values, type).view(FORMATS[type].dtype)
 
 
 def operands(type, m, k, n, seed=0):
@@ -31,7 +31,7 @@ def assert_as_ggml(y, w, x, type):
 
 def shapes(type, seed):
     """Ones, odd sizes, a row longer than a 32 KB LMM, and some at random."""
-    rng, block = np.random.default_rng(seed), MATMUL_TYPES[type].block_values
+    rng, block = np.random.default_rng(seed), FORMATS[type].block_values
     yield from [(1, block, 1), (1, 3 * block, 37), (139, block, 1), (3, 33 * 1024, 2)]
     for _ in range(3):
         yield rng.integers(1, 150), block * rng.integers(1, 800 // block), rng.integers(1, 30)
@@ -44,7 +44,7 @@ def check_shapes(devices, type):
         assert_as_ggml(y, w, x, type)
 
 
-@pytest.mark.parametrize("type", MATMUL_TYPES)
+@pytest.mark.parametrize("type", FORMATS)
 def test_every_type_on_a_small_lane(tiny_pair, small_pair, type):
     check_shapes(tiny_pair, type)
     check_shapes(small_pair, type)
@@ -69,10 +69,14 @@ def test_on_larger_lanes(lane):
 def test_extreme_rows(tiny_pair, type):
     """Zero and all-ones fields, under zero, largest, smallest and negative scales."""
     w, x = operands(type, 18, 512, 4)
-    blocks = w.reshape(6, 3, -1, MATMUL_TYPES[type].block_items)
+    blocks = w.reshape(6, 3, -1, FORMATS[type].block_items)
     blocks[:, 0], blocks[:, 1] = 0, 0xFF
     format = BLOCK_FORMATS.get(type)
-    for at in {format.d, format.m} - {None} if format else {0}:
+    if format and format.is_exponent:
+        blocks[..., format.d] = np.reshape([20, 100, 127, 128, 150, 200], (6, 1, 1))
+    for at in (
+        () if format and format.is_exponent else {format.d, format.m} - {None} if format else {0}
+    ):
         scales = np.float16([0, 65504, -65504, 6e-8, -1, 0.37]).view(np.uint8)
         blocks[..., at : at + 2] = scales.reshape(6, 1, 1, 2)
     x[1], x[2], x[3, ::2] = 0, 100, -1e-3
@@ -96,7 +100,7 @@ def test_activations_round_to_fp16_as_numpy_does():
     x = np.concatenate([*edges, rng.integers(0, 2**32, 1 << 16, np.uint32).view(np.float32)])
     with np.errstate(all="ignore"):
         expected = np.where(np.isnan(x), np.copysign(np.nan, x), x).astype(np.float16)
-    assert np.array_equal(fp16(x[None]).view(np.uint16)[0], expected.view(np.uint16))
+    assert np.array_equal(fp16(x[None])[0].view(np.uint16)[0], expected.view(np.uint16))
 
 
 @pytest.mark.parametrize(("w_batch", "x_batch"), [((), (2, 3)), ((2,), (6,)), ((2, 3), (1,))])
@@ -152,7 +156,7 @@ def test_the_default_lane_keeps_its_rates(model, type, shape, overall, in_exec):
 @pytest.mark.parametrize(
     ("w", "x", "type", "cause"),
     [
-        (np.zeros((2, 4), "f2"), np.zeros((1, 4), "f4"), "bf16", "type must be one of"),
+        (np.zeros((2, 4), "f2"), np.zeros((1, 4), "f4"), "iq1_s", "type must be one of"),
         (np.zeros((2, 4), "f4"), np.zeros((1, 4), "f4"), "f16", "must be float16"),
         (np.zeros((2, 4), "f2"), np.zeros((1, 4), "i4"), "f16", "x must be float32"),
         (np.zeros((2, 4), "f2"), np.zeros((1, 5), "f4"), "f16", "rows of 4 values"),
