@@ -28,7 +28,7 @@ LOWEST = float(np.finfo(np.float32).min)
 LOG2_E = math.log2(math.e)
 FARTHEST_ANGLE = 2**24  # Of RoPE, in radians. Floats hold every position up to it.
 _SHORT_ROW = 512  # A plain sum of so many floats is still within 1e-5.
-_ROUNDER = 1.5 * 2**23  # Adding it rounds a float to an integer, which is then its low bits.
+ROUNDER = 1.5 * 2**23  # Adding it rounds a float to an integer, which is then its low bits.
 
 # The sine over t, and the cosine, of t turns, as polynomials in t * t.
 _SINE, _COSINE = (
@@ -46,8 +46,8 @@ def power_of_two(y: Value) -> Value:
     A minimax quartic gives the fraction's power, as two factors that overlap in the pipeline.
     """
     y = maximum(-126.7, y)
-    rounded = y + _ROUNDER
-    excess = (rounded - _ROUNDER) - y
+    rounded = y + ROUNDER
+    excess = (rounded - ROUNDER) - y
     first = (excess - 0.79885698) * excess + 13.094664
     second = (excess * 0.0095701189 - 0.048272759) * excess + 0.076366929
     return ((first * second).bits() + (rounded.bits() << 23)).as_float()
@@ -90,12 +90,12 @@ def softmax(x: Stream, length: int, scale: float = 1.0) -> Value:
 
 @kernel(pure=True)
 def masked_softmax(x: Stream, mask: Stream, length: int, scale: float = 1.0) -> Value:
-    mask = additive(mask)
+    bias = additive(mask)
     if abs(math.frexp(scale)[0]) in (0, 0.5):
-        return softmax(x * scale + mask, length)
+        return softmax(x * scale + bias, length)
     # Rounding a large product would lose the differences that matter, so centre it first.
-    top = largest(x * scale + mask)
-    return softmax(x * scale - where(top < LOWEST, 0.0, top) + mask, length)
+    top = largest(x * scale + bias)
+    return softmax(x * scale - where(top < LOWEST, 0.0, top) + bias, length)
 
 
 def additive(mask: Value) -> Value:
@@ -168,7 +168,7 @@ def rope(x: Array, positions: Array, rates: Array, neox: bool, farthest: float) 
     position = positions[*rows]
     position = position if positions.dtype.kind == "f" else position.to_float()
     position = where(abs(position) > farthest, math.nan, position)
-    whole_turns = (position * rates[0, pair] + _ROUNDER) - _ROUNDER
+    whole_turns = (position * rates[0, pair] + ROUNDER) - ROUNDER
     turns = position * rates[0, pair] - whole_turns + position * rates[1, pair]
     square = turns * turns
     cosine, sine = _polynomial(_COSINE, square), turns * _polynomial(_SINE, square)

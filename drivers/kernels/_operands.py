@@ -34,3 +34,13 @@ def returned(result: Any, *operands: Any) -> Any:
     if any(isinstance(each, Tensor) for each in operands):
         return result
     return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+
+
+def threads(device: Workspace) -> int:
+    """How many rows the lanes work on at once: four columns in each half of each unit."""
+    return 8 * device.config.units * device.config.lanes
+
+
+def bank_elements(device: Workspace) -> int:
+    """The 32-bit elements that half a unit has for one tile. The halves can share twice as many."""
+    return device.config.lmm_kb * 1024 // 16

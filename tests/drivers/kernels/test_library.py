@@ -9,25 +9,9 @@ from cgla.drivers.kernels import Stream, kernel, library
 from cgla.rtl import Config
 from cgla.tools._placements import placement
 from lanes import on_both
+from oracles import assert_rows_close, floats, rng, softmax
 
-rng = np.random.default_rng
 SHAPES = [(1, 1), (3, 7), (2, 20, 33), (5, 700)]  # The last is longer than a bank holds.
-
-
-def floats(shape, seed=0, spread=3):
-    return (rng(seed).standard_normal(shape) * spread).astype(np.float32)
-
-
-def assert_rows_close(found, expected, tolerance=1e-5):
-    assert found.dtype == np.float32
-    assert found.shape == expected.shape
-    assert np.all(np.abs(found - expected) <= tolerance * np.abs(expected).max(-1, keepdims=True))
-
-
-def softmax(x):
-    top = x.max(-1, keepdims=True)
-    weights = np.exp(x - np.where(np.isfinite(top), top, 0))
-    return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
 
 
 @kernel
@@ -90,8 +74,6 @@ def test_a_boolean_mask_keeps_where_it_is_true(model):
     found = library.softmax(model, x, mask=keep)
     assert_rows_close(found, softmax(x + added))
     assert not found[~keep].any()
-    q, k, v = floats((1, 5, 4)), floats((1, 9, 4), 1), floats((1, 9, 4), 2)
-    assert_rows_close(library.attention(model, q, k, v, mask=keep), attention(q, k, v, added), 1e-3)
 
 
 def test_softmax_at_every_distance_from_the_top(model):
@@ -197,44 +179,3 @@ def test_transpose_moves_bits_unchanged(tiny_pair, small_pair, shape):
     for pair in tiny_pair, small_pair:
         found = on_both(pair, lambda device: library.transpose(device, x))
         assert np.array_equal(found.view(np.uint32), x.view(np.uint32).swapaxes(-1, -2))
-
-
-def attention(q, k, v, mask):
-    q, k, v = (x.astype(np.float16).astype(np.float64) for x in (q, k, v))
-    k, v = (np.repeat(x, len(q) // len(x), axis=0) for x in (k, v))
-    return softmax(q @ k.swapaxes(1, 2) * q.shape[-1] ** -0.5 + mask) @ v
-
-
-@pytest.mark.parametrize(
-    ("heads", "groups", "queries", "keys", "depth"),
-    [(1, 1, 1, 1, 1), (4, 2, 1, 150, 16), (2, 2, 3, 9, 64), (2, 1, 21, 50, 6), (1, 1, 40, 101, 64)],
-)
-@pytest.mark.parametrize("masked", [False, True])
-def test_attention(small_pair, heads, groups, queries, keys, depth, masked):
-    q = floats((heads, queries, depth), spread=10)
-    k, v = floats((groups, keys, depth), 1), floats((groups, keys, depth + 2), 2)
-    mask = None
-    if masked:
-        mask = np.where(rng(3).random((queries, keys)) < 0.5, -np.inf, floats((queries, keys), 4))
-        mask[-1] = -np.inf
-    found = on_both(small_pair, lambda device: library.attention(device, q, k, v, mask=mask))
-    assert_rows_close(found, attention(q, k, v, mask if masked else 0), 1e-3)
-
-
-def test_attention_moves_a_tenth_of_the_bytes_of_its_parts(model):
-    q, k, v = (floats((2, 1500, 64), seed, spread=1).astype(np.float16) for seed in range(3))
-    start = model.counters
-    fused = library.attention(model, q, k, v)
-    middle = model.counters
-    weights = library.softmax(model, model.matmul(k, q, "f16"), scale=1 / 8)
-    apart = model.matmul(v.swapaxes(1, 2), weights, "f16")
-    flash, parts = middle - start, model.counters - middle
-    assert_rows_close(fused, apart, 3e-3)
-    assert flash.macs == parts.macs
-    assert 10 * (flash.bytes_in + flash.bytes_out) <= parts.bytes_in + parts.bytes_out
-    assert flash.cycles <= 1.15 * parts.cycles
-
-
-def test_attention_refuses_shapes_that_do_not_meet(model):
-    with pytest.raises(ValueError, match="multiple of G"):
-        library.attention(model, floats((3, 2, 8)), floats((2, 5, 8)), floats((2, 5, 8)))
