@@ -3,10 +3,30 @@
 import numpy as np
 from cgla.drivers._compiler import Machine, Workspace, plan
 from cgla.rtl import Config
+from cgla.drivers import Device
+from cgla.drivers._runtime import MemorySpeed
+from cgla.rtl import Config
+from cgla.sim._model.link import ModelLink
 
 # A new `Config` costs a Verilator build, so quick tests keep to these.
 TINY = {"units": 4, "lmm_kb": 8, "bus_bits": 64}
 SMALL = {"units": 4}
+# Every bus width and LMM size, for slow tests on the model.
+CONFIGS = [
+    TINY,
+    TINY | {"lanes": 3},
+    {},
+    {"lanes": 2, "units": 5, "lmm_kb": 16, "bus_bits": 128},
+    {"lanes": 4, "units": 16, "lmm_kb": 64},
+    {"units": 33, "lmm_kb": 128, "bus_bits": 64},
+    {"lanes": 2, "units": 7, "lmm_kb": 256, "bus_bits": 128},
+]
+
+
+def model_device(config, memory_bytes=64 << 20, speed=()):
+    link = ModelLink(Config(**config), memory_bytes=memory_bytes)
+    link.simulate_memory(MemorySpeed(*speed))
+    return Device(link, "model")
 
 
 def on_both(devices, call):

@@ -4,13 +4,14 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._runtime import Buffer
 from . import tensor_kernels
-from .element_types import as_stored, tensor_type
+from .element_types import as_stored, checked_shape, tensor_type, unmasked
 from .views import Strided
 
 if TYPE_CHECKING:
@@ -25,18 +26,32 @@ class Claim:
     buffer: Buffer
 
 
-def _binary(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> Any:
+def _binary(function: np.ufunc, *, reflected: bool = False) -> Any:
     def method(self: "Tensor", other: Any) -> "Tensor":
-        other = other if isinstance(other, Tensor) else as_stored("an operand", other)
-        as_floats = function is operator.truediv or "f" in (self.dtype.kind, other.dtype.kind)
-        pair = (other, self) if reflected else (self, other)
-        return self.claim.workspace.run(tensor_kernels.arithmetic, *pair, function, as_floats)
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return self._apply(function, *((other, self) if reflected else (self, other)))
 
     return method
 
 
+def _in_place(function: np.ufunc) -> Any:
+    def method(self: "Tensor", other: Any) -> "Tensor":
+        result = self._apply(function, self, other)
+        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise TypeError(f"a tensor of {self.dtype} cannot take a result of {result.dtype}")
+        self[...] = result
+        return self
+
+    return method
+
+
+def _forms(function: np.ufunc) -> tuple[Any, Any, Any]:
+    return _binary(function), _binary(function, reflected=True), _in_place(function)
+
+
 class Tensor:
-    """An array in device memory. Slices and reshapes are views, as in NumPy.
+    """An array in device memory. Its views and operators are NumPy's.
 
     Work on it is only recorded, until `np.asarray` reads a tensor or the device is synchronised.
     """
@@ -86,6 +101,21 @@ class Tensor:
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
 
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __copy__(self) -> "Tensor":
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> "Tensor":
+        return self.copy()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a tensor cannot leave its device; pickle np.asarray of it")
+
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype})"
 
@@ -94,6 +124,18 @@ class Tensor:
             raise ValueError("a tensor is in device memory, so an array of it is always a copy")
         return np.asarray(self.claim.workspace.read(self), dtype)
 
+    def item(self) -> Any:
+        return np.asarray(self).item()
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
+
+    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> "Tensor":
+        return self._view(lambda x: x.squeeze(axis))
+
+    def ravel(self) -> "Tensor":
+        return (self if self.strided.layout.is_dense else self.copy()).reshape(-1)
+
     def transpose(self, *axes: Any) -> "Tensor":
         return self._view(lambda x: x.transpose(*axes))
 
@@ -101,7 +143,9 @@ class Tensor:
         return self._view(lambda x: x.swapaxes(first, second))
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "Tensor":
-        return self if shape == self.shape else self._view(lambda x: np.broadcast_to(x, shape))
+        if shape == self.shape:
+            return self
+        return Tensor(self.claim, self.strided.broadcast_to(checked_shape(shape)))
 
     def view(self, dtype: Any) -> "Tensor":
         """The same bytes as another type of at most 32 bits."""
@@ -109,8 +153,10 @@ class Tensor:
             raise ValueError(f"a tensor's elements have at most 32 bits, unlike {np.dtype(dtype)}")
         return self._view(lambda x: x.view(dtype))
 
-    def reshape(self, *shape: Any) -> "Tensor":
+    def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
         """A view if the strides allow one, and otherwise a copy."""
+        if order != "C":
+            raise ValueError(f"a tensor is reshaped in the order 'C', not {order!r}")
         try:
             return self._view(lambda x: x.reshape(*shape, copy=False))
         except ValueError:
@@ -146,8 +192,10 @@ class Tensor:
             typed = np.empty(np.shape(value), self.dtype)
             typed[...] = value
             value = workspace.tensor(typed, may_stream=True)
-        elif value.claim is self.claim:  # The two may overlap, and tiles run in any order.
-            value = value.copy()
+        elif value.claim is self.claim:
+            if indices is None and value.strided == view.strided:  # As `x[key] += y` ends.
+                return
+            value = value.copy()  # The two may overlap, and tiles run in any order.
         while value.ndim > len(shape) and value.shape[0] == 1:
             value = value[0]
         value = value.broadcast_to(shape)
@@ -159,32 +207,52 @@ class Tensor:
         if dense is not view:
             workspace.run(tensor_kernels.assign, view, dense)
 
-    __add__, __radd__ = _binary(operator.add), _binary(operator.add, reflected=True)
-    __sub__, __rsub__ = _binary(operator.sub), _binary(operator.sub, reflected=True)
-    __mul__, __rmul__ = _binary(operator.mul), _binary(operator.mul, reflected=True)
-    __truediv__ = _binary(operator.truediv)
-    __rtruediv__ = _binary(operator.truediv, reflected=True)
+    __add__, __radd__, __iadd__ = _forms(np.add)
+    __sub__, __rsub__, __isub__ = _forms(np.subtract)
+    __mul__, __rmul__, __imul__ = _forms(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _forms(np.true_divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _forms(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _forms(np.remainder)
+    __and__, __rand__, __iand__ = _forms(np.bitwise_and)
+    __or__, __ror__, __ior__ = _forms(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _forms(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _forms(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _forms(np.right_shift)
+    __lt__, __le__, __eq__ = _binary(np.less), _binary(np.less_equal), _binary(np.equal)
+    __gt__, __ge__, __ne__ = _binary(np.greater), _binary(np.greater_equal), _binary(np.not_equal)
+    __hash__ = object.__hash__
 
     def __neg__(self) -> "Tensor":
-        return self * -1
+        return self._apply(np.negative, self)
 
-    def __iadd__(self, other: Any) -> "Tensor":
-        return self._become(self + other)
+    def __abs__(self) -> "Tensor":
+        return self._apply(np.absolute, self)
 
-    def __isub__(self, other: Any) -> "Tensor":
-        return self._become(self - other)
+    def __invert__(self) -> "Tensor":
+        return self._apply(np.invert, self)
 
-    def __imul__(self, other: Any) -> "Tensor":
-        return self._become(self * other)
-
-    def __itruediv__(self, other: Any) -> "Tensor":
-        return self._become(self / other)
-
-    def _become(self, value: "Tensor") -> "Tensor":
-        if value.dtype.kind == "f" != self.dtype.kind:
-            raise ValueError(f"the result is a float, which a tensor of {self.dtype} cannot take")
-        self[...] = value
-        return self
+    def _apply(self, function: np.ufunc, *operands: Any) -> "Tensor":
+        """NumPy chooses the types. A number goes as data, so that one plan serves for any."""
+        values = [
+            x if isinstance(x, Tensor) or type(x) in (int, float) else unmasked("an operand", x)
+            for x in operands
+        ]
+        kinds = (type(x) if isinstance(x, int | float) else x.dtype for x in values)
+        *wanted, result = function.resolve_dtypes((*kinds, None))
+        is_exact = result == np.bool_ and wanted[0].kind in "iu"  # Compared by value.
+        arrays = [
+            as_stored("an operand", np.asarray(x, _widest(x) if is_exact else dtype))
+            if isinstance(x, int | float)
+            else x
+            for x, dtype in zip(values, wanted, strict=True)
+        ]
+        shape = np.broadcast_shapes(*(x.shape for x in arrays))
+        arrays = [
+            x.broadcast_to(shape) if isinstance(x, Tensor) else np.broadcast_to(x, shape)
+            for x in (x if isinstance(x, Tensor) else as_stored("an operand", x) for x in arrays)
+        ]
+        as_floats, dtype = wanted[0].kind == "f", tensor_type("a result", result)
+        return self.claim.workspace.run(tensor_kernels.apply, function, as_floats, dtype, *arrays)
 
     def _view(self, change: Callable[[np.ndarray], np.ndarray]) -> "Tensor":
         return Tensor(self.claim, self.strided.changed(change))
@@ -192,31 +260,34 @@ class Tensor:
     def _select(self, key: Any) -> tuple["Tensor", Any, int]:
         """The view that the plain indices give, and any array of indices with its dimension."""
         parts = list(key) if isinstance(key, tuple) else [key]
-        arrays = [
-            n
-            for n, part in enumerate(parts)
-            if isinstance(part, Tensor | list | tuple) or np.ndim(part)
-        ]
         if any(isinstance(part, bool | np.bool_) for part in parts):
             raise ValueError("a tensor's indices must be integers, not bool")
-        if len(arrays) > 1 or (arrays and any(isinstance(p, int | np.integer) for p in parts)):
-            raise ValueError("a tensor takes one array of indices, and only slices beside it")
         parts = [
             operator.index(p) if isinstance(p, np.ndarray) and not p.ndim else p for p in parts
         ]
-        indices, dimension = None, 0
-        if arrays:
-            indices, parts[arrays[0]] = parts[arrays[0]], slice(None)
-        whole = parts if any(part is Ellipsis for part in parts) else [*parts, Ellipsis]
-        view = self._view(lambda x: x[tuple(whole)])
-        if arrays:
-            is_late = any(part is Ellipsis for part in parts[: arrays[0]])
-            dimension = view.ndim - len(parts) + arrays[0] if is_late else arrays[0]
-            if not isinstance(indices, Tensor):
-                indices, size = (
-                    np.asarray(indices, None if np.size(indices) else int),
-                    view.shape[dimension],
-                )
-                if indices.size and not -size <= indices.min() <= indices.max() < size:
-                    raise IndexError(f"an index is outside a dimension of {size}")
+        arrays = [n for n, part in enumerate(parts) if isinstance(part, _INDEX_ARRAYS)]
+        parts += [] if any(part is Ellipsis for part in parts) else [Ellipsis]
+        if not arrays:
+            return self._view(lambda x: x[tuple(parts)]), None, 0
+
+        place, integers = arrays[0], [n for n, p in enumerate(parts) if isinstance(p, Integral)]
+        chosen = sorted([place, *integers])
+        if len(arrays) > 1 or chosen[-1] - chosen[0] >= len(chosen):
+            raise ValueError("a tensor takes one array of indices, with any integers next to it")
+        indices, parts[place] = parts[place], slice(None)
+        view = self._view(lambda x: x[tuple(parts)])
+        is_late = any(part is Ellipsis for part in parts[:place])
+        dimension = view.ndim - len(parts) + chosen[-1] if is_late else chosen[0]
+        if not isinstance(indices, Tensor):
+            indices = np.asarray(indices, None if np.size(indices) else int)
+            size = view.shape[dimension]
+            if indices.dtype.kind in "iu" and ((indices < -size) | (indices >= size)).any():
+                raise IndexError(f"an index is outside a dimension of {size}")
         return view, indices, dimension
+
+
+_INDEX_ARRAYS = (Tensor, np.ndarray, list, tuple, range)
+
+
+def _widest(number: float) -> type:
+    return np.uint64 if number >= 2**31 else np.int64

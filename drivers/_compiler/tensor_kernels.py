@@ -1,14 +1,39 @@
 """The kernels behind a tensor's own operators."""
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
 from .arrays import Array, Output, axes, empty
+from .element_types import FLOAT32
 from .indexing import Axis
-from .kernel import Stream, kernel
+from .kernel import kernel
 from .language import Value, where
 from .nodes import MappingError
+
+_OPERATORS: dict[np.ufunc, Callable[..., Value]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.true_divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
+    np.left_shift: operator.lshift,
+    np.right_shift: operator.rshift,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.negative: operator.neg,
+    np.absolute: operator.abs,
+    np.invert: operator.invert,
+}
 
 
 @kernel(pure=True)
@@ -34,10 +59,11 @@ def put(table: Output, indices: Array, rows: Array, dimension: int) -> None:
 
 
 @kernel(pure=True)
-def arithmetic(
-    a: Stream, b: Stream, operator: Callable[[Value, Value], Value], as_floats: bool
-) -> Value:
-    return operator(*(_cast(x, np.dtype(np.float32)) if as_floats else x for x in (a, b)))
+def apply(function: np.ufunc, as_floats: bool, dtype: np.dtype, *operands: Array) -> Array:
+    point, result = axes(*operands[0].shape), empty(operands[0].shape, dtype)
+    values = (_cast(x[point], FLOAT32) if as_floats else x[point] for x in operands)
+    result[point] = _OPERATORS[function](*values)
+    return result
 
 
 def _around(table: Array, indices: Array, dimension: int) -> tuple[tuple[Axis, ...], ...]:
@@ -48,6 +74,8 @@ def _around(table: Array, indices: Array, dimension: int) -> tuple[tuple[Axis, .
 
 
 def _from_either_end(index: Value, size: int) -> Value:
+    if index.dtype == np.uint32:
+        return index
     return where(index.bits() < 0, index.bits() + size, index.bits())
 
 

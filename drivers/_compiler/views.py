@@ -32,6 +32,13 @@ class Strided(NamedTuple):
         )
         return Strided(start, Layout(view.dtype, view.shape, tuple(strides)))
 
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def broadcast_to(self, shape: tuple[int, ...]) -> "Strided":
+        try:
+            return self.changed(lambda x: np.broadcast_to(x, shape))
+        except ValueError:
+            raise ValueError(f"the shape {self.layout.shape} does not broadcast to {shape}") from None
+
     def over(self, data: np.ndarray) -> np.ndarray:
         dtype, shape, strides, _ = self.layout
         return np.ndarray(shape, dtype, data, self.offset, strides)
