@@ -139,7 +139,7 @@ def axes(*sizes: int) -> tuple[Axis, ...]:
 
 def position(index: Axis | Index | None = None) -> Value:
     """An axis, or a sum of axes, as an int32. In a row kernel it is the element's index."""
-    index = as_index(index or row_axis(None))
+    index = as_index(row_axis(None) if index is None else index)
     arrays, value = current_tracer().arrays, None
     for axis, factor in index.terms:
         term = Value(arrays.progression(axis, index.offset if value is None else 0, factor), INT32)

@@ -1,6 +1,7 @@
 """Breaks a traced kernel into statements, each one simple loop nest, for one `Config`."""
 
 import functools
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from ...rtl._isa import Op
 from .arrays import clamped
 from .coverage import has_clashes, is_filled
 from .element_types import INT32
-from .indexing import Axis, Layout, Ref, as_index
+from .indexing import Axis, Layout, Ref, as_index, ceil_div
 from .language import Value, node_of
 from .nodes import (
     Carry,
@@ -106,6 +107,8 @@ class _Stager:
         self._gathered: dict[object, tuple[int, list[Axis]]] = {}
         self._block: Axis | None = None
         self._origin = ""
+        self._assigned = Counter(each.target.array for each in traced.assignments)
+        self._short_tables = self._find_short_tables()
 
     def add(self, batch: Sequence[Assignment]) -> None:
         self._block, self._origin = batch[0].block, batch[0].origin
@@ -216,17 +219,32 @@ class _Stager:
         """Whether the DMA must index it, since the PEs index only short rows in their LMMs."""
         declared = self.arrays[ref.array]
         is_row = ref.looked_up == len(declared.shape) - 1
-        is_operand = ref.array < self._traced.operands
-        is_written = any(each.target.array == ref.array for each in self._traced.assignments)
-        most = bank_words(self._config) // (2 if is_written else 1)
-        is_near = is_row and (declared.shape[-1] <= most or self._block is not None)
-        return not is_near or (is_operand and is_written)
+        is_near = is_row and (ref.array in self._short_tables or self._block is not None)
+        return not is_near or (ref.array < self._traced.operands and ref.array in self._assigned)
+
+    def _find_short_tables(self) -> set[int]:
+        """The shortest, while a bank has room. A unit's two cells may share one that is only read."""
+        assignments = self._traced.assignments
+        words: dict[int, int] = {}
+        for ref in (*_refs(each.value for each in assignments), *(e.target for e in assignments)):
+            shape = self.arrays[ref.array].shape
+            if ref.looked_up == len(shape) - 1:
+                is_shared = ref.array not in self._assigned and not ref.axes
+                words[ref.array] = ceil_div(shape[-1], 2) if is_shared else shape[-1]
+        ranked, room = sorted(words, key=words.__getitem__), bank_words(self._config) // 2
+        sums = itertools.accumulate(words[array] for array in ranked)
+        return {array for array, used in zip(ranked, sums, strict=True) if used <= room}
 
     def _offsets(self, ref: Ref, index: Node, axes: Iterable[Axis]) -> tuple[int, list[Axis]]:
         """An array of where each row starts, in bytes, and its axes."""
         declared, dimension = self.arrays[ref.array], ref.looked_up or 0
         if self._block:
             raise MappingError(f"gather or scatter rows outside the loop(), at {self._origin}")
+        pairs = zip(ref.indices[:dimension], declared.shape, strict=False)
+        if any(own.offset < 0 or own.highest >= size for own, size in pairs):
+            raise MappingError(
+                f"an axis runs outside {declared.name} ahead of a value's index, at {self._origin}"
+            )
         strides = Layout.dense(declared.dtype, declared.shape).strides
         leading = sum(
             (ix * n for ix, n in zip(ref.indices[:dimension], strides, strict=False)), as_index(0)
@@ -262,20 +280,23 @@ class _Stager:
         """Whether `target` is a whole new array that would only be a copy of `source`."""
         declared = self.arrays[target.array]
         is_same = target.indices == source.indices and declared[1:] == self.arrays[source.array][1:]
-        is_new = target.array >= self._traced.operands
+        is_new = target.array >= self._traced.operands and self._assigned[target.array] <= 1
         return is_same and is_new and is_filled(declared.shape, [target])
 
     def _scatter(self, ref: Ref, node: Scatter) -> None:
         table, after = self.arrays[ref.array], (ref.looked_up or 0) + 1
-        is_whole = is_filled(table.shape[after:], [Ref(ref.array, ref.indices[after:])])
+        row, axes = Ref(ref.array, ref.indices[after:]), free_axes([node.index])[node.index]
+        choosing = axes.union(Ref(ref.array, ref.indices[:after]).axes)
+        is_whole = is_filled(table.shape[after:], [row]) and choosing.isdisjoint(row.axes)
         if not is_whole or any(each.array == ref.array for each in _refs([node])):
             raise MappingError(
                 f"a scatter outside the LMM assigns whole rows and cannot add, at {node.origin}"
             )
-        offsets, own = self._offsets(ref, node.index, free_axes([node.index])[node.index])
+        offsets, own = self._offsets(ref, node.index, axes)
         rows = self._new_array(own, *table.shape[after:], dtype=table.dtype)
         self._store([(Ref(rows.array, (*rows.indices, *ref.indices[after:])), node.source)])
         self.made.append(Indirection(ref.array, offsets, rows.array, scatters=True))
+        self._gathered.clear()
 
 
 def _by(items: Iterable[Any], key: Callable[[Any], object]) -> list[list[Any]]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from ...rtl._isa import Element
 from .commands import Job, Move
 from .link import Link
 from .memory import Region
@@ -21,7 +22,7 @@ def announce_job(link: Link, job: Job, regions: Sequence[Region]) -> None:
         for command, array in zip(each.commands(), each.arrays.tolist(), strict=True):
             if array >= 0 and regions[array].host is not None:
                 move = Move.decode(command, array)
-                size += move.runs * move.size
+                size += 0 if move.element == Element.ZERO else move.runs * move.size
     _announce(link, "The next op", size)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...rtl import _isa
-from ...rtl._isa import COMMAND_BYTES, Basing, Opcode
+from ...rtl._isa import COMMAND_BYTES, Basing, Element, Opcode
 from .._host import DeviceError
 from .commands import ELEMENT_BYTES, NO_ARRAY, CommandList, Move
 from .encoding import as_bytes, unpack
@@ -88,7 +88,7 @@ class Streamer:
             move = move._replace(address=(move.address + region.address) % 2**32)
             if move.opcode == Opcode.RANGE:
                 self._range = move
-            if region.host is None:
+            if region.host is None or move.element == Element.ZERO:
                 yield from self._append(move.encode(bank))
             else:
                 yield from self._stream(move, bank, region.host)
