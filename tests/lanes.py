@@ -1,9 +1,8 @@
 """Devices that tests share, and the check that two links agree."""
 
 import numpy as np
-from cgla.drivers._compiler import Machine, Workspace, plan
-from cgla.rtl import Config
 from cgla.drivers import Device
+from cgla.drivers._compiler import Machine, Workspace, plan
 from cgla.drivers._runtime import MemorySpeed
 from cgla.rtl import Config
 from cgla.sim._model.link import ModelLink

@@ -92,6 +92,13 @@ def _batches(assignments: Iterable[Assignment]) -> Iterator[list[Assignment]]:
         yield batch
 
 
+def _is_idle(assignment: Assignment) -> bool:
+    """Whether one of the axes that it runs along is empty."""
+    target, value = assignment.target, assignment.value
+    scattered = free_axes([value])[value] if isinstance(value, Scatter) else ()
+    return not all(axis.size for axis in (*target.axes, *scattered))
+
+
 def _refs(roots: Iterable[Node]) -> list[Ref]:
     places = (node.place for node in in_order(roots) if isinstance(node, Read | Lookup))
     return [place for place in places if isinstance(place, Ref)]
@@ -112,8 +119,7 @@ class _Stager:
 
     def add(self, batch: Sequence[Assignment]) -> None:
         self._block, self._origin = batch[0].block, batch[0].origin
-        stores = [(each.target, each.value) for each in batch]
-        stores = [each for each in stores if all(axis.size for axis in each[0].axes)]
+        stores = [(each.target, each.value) for each in batch if not _is_idle(each)]
         if stores and isinstance(node := stores[0][1], Scatter) and self._is_far(stores[0][0]):
             self._scatter(stores[0][0], node)
         elif stores:
@@ -223,7 +229,7 @@ class _Stager:
         return not is_near or (ref.array < self._traced.operands and ref.array in self._assigned)
 
     def _find_short_tables(self) -> set[int]:
-        """The shortest, while a bank has room. A unit's two cells may share one that is only read."""
+        """The shortest, while a bank has room. Two cells may share one that is only read."""
         assignments = self._traced.assignments
         words: dict[int, int] = {}
         for ref in (*_refs(each.value for each in assignments), *(e.target for e in assignments)):

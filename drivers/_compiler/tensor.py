@@ -181,9 +181,8 @@ class Tensor:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         view, indices, dimension = self._select(key)
-        if any(
-            size > 1 and not stride for size, stride in zip(view.shape, view.strides, strict=True)
-        ):
+        steps = zip(view.shape, view.strides, strict=True)
+        if view.size and any(size > 1 and not stride for size, stride in steps):
             raise ValueError("a broadcast view cannot be assigned to")
         workspace, shape = self.claim.workspace, view.shape
         if indices is not None:

@@ -37,7 +37,9 @@ class Strided(NamedTuple):
         try:
             return self.changed(lambda x: np.broadcast_to(x, shape))
         except ValueError:
-            raise ValueError(f"the shape {self.layout.shape} does not broadcast to {shape}") from None
+            raise ValueError(
+                f"the shape {self.layout.shape} does not broadcast to {shape}"
+            ) from None
 
     def over(self, data: np.ndarray) -> np.ndarray:
         dtype, shape, strides, _ = self.layout

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from cgla.drivers import Device, Tensor
+from cgla.drivers import Tensor
 from cgla.drivers.kernels import (
     Array,
     Stream,
@@ -77,7 +77,7 @@ class Program:
     def __init__(self, device, seed, reading):
         self.device, self.reading = device, reading
         self.choices, self.rng = random.Random(seed), np.random.default_rng(seed)
-        self.pool, self.rounded, self.log = [], [], [f"seed {seed}"]
+        self.pool, self.rounded = [], []
 
     def run(self):
         steps = [self.view] * 4 + [self.binary] * 3 + [self.assign] * 3 + [self.rows] * 2
@@ -87,7 +87,7 @@ class Program:
         self.pool.append(self.fresh(None))
         for step in self.choices.choices(steps, k=self.choices.randint(3, 14)):
             pair = self.choices.choice(self.choices.choice([self.pool, self.pool[-1:]]))
-            self.log.append(f"{step.__name__} {pair.tensor} {pair.tensor.strides}")
+            print(step.__name__, pair.tensor, pair.tensor.strides)  # Shown if the test fails.
             if (made := step(pair)) is not None:
                 assert (made.tensor.shape, made.tensor.dtype) == (made[0].shape, made[0].dtype)
                 if self.choices.random() < 0.5:
@@ -101,7 +101,7 @@ class Program:
     def check(self):
         found = [np.asarray(tensor) for _, tensor in self.pool + self.rounded]
         for own, (array, _) in zip(found, self.pool, strict=False):
-            np.testing.assert_array_equal(own, array, "\n".join(self.log))
+            np.testing.assert_array_equal(own, array)
         for own, (array, _) in zip(found[len(self.pool) :], self.rounded, strict=True):
             np.testing.assert_allclose(own, array, atol=1e-3 * array.shape[-1])
         return found
@@ -147,10 +147,10 @@ class Program:
         """Something that broadcasts to `shape`, and may overlap `pair`."""
         for other in self.choices.choices([pair, pair, *self.pool], k=3):
             own = other.array.shape
-            if len(own) == len(shape) and all(map(operator.ge, own, shape)):
-                if other.array.dtype == dtype:
-                    key = (*map(self.slice, own, shape), ...)
-                    return Pair(other.array[key], other.tensor[key])
+            is_larger = len(own) == len(shape) and all(map(operator.ge, own, shape))
+            if is_larger and other.array.dtype == dtype:
+                key = (*map(self.slice, own, shape), ...)
+                return Pair(other.array[key], other.tensor[key])
         shape = [self.choices.choice([size, size, 1]) for size in shape]
         return self.uploaded(self.values(shape[self.choices.choice([0, 0, 1]) :], dtype))
 

@@ -27,7 +27,7 @@ class Reference:
 
     def _clipped(self, key):
         key = np.broadcast_arrays(*key)
-        inside = np.all([(0 <= k) & (k < n) for k, n in zip(key, self.shape, strict=True)], axis=0)
+        inside = np.all([(k >= 0) & (k < n) for k, n in zip(key, self.shape, strict=True)], axis=0)
         return tuple(np.where(inside, k, 0) for k in key), inside
 
     def __getitem__(self, key):
@@ -142,7 +142,9 @@ class Writer:
             return function(self.value(axes, depth - 1), self.value(axes, depth - 1))
         if kind == "reduce" and free + axes:
             axis = self.choices.choice(free * 2 + axes)
-            function = self.choices.choice([self.k.total, self.k.total, self.k.largest, self.k.last])
+            function = self.choices.choice(
+                [self.k.total, self.k.total, self.k.largest, self.k.last]
+            )
             return function(self.value([*{*axes, axis}], depth - 1), self.axes[axis])
         if kind == "scan" and axes:
             return self.k.cumsum(self.value(axes, depth - 1), self.axes[self.choices.choice(axes)])
@@ -186,7 +188,9 @@ class Writer:
             own, source, used = list(key), list(key), list(axes)
             dimension, how = self.choices.randrange(len(key)), self.choices.random()
             if how < 0.4:
-                own[dimension], source[dimension] = self.choices.choices(range(shape[dimension]), k=2)
+                own[dimension], source[dimension] = self.choices.choices(
+                    range(shape[dimension]), k=2
+                )
                 del used[dimension]
             elif how < 0.55:
                 own[dimension] = key[dimension] + self.choices.choice([1, -1, 5])
@@ -201,7 +205,8 @@ class Writer:
         sums, history = self.new(shape), self.new([turns, *shape])
         sums[*key] = self.value(axes, 0)
         state = self.choices.getstate()
-        for self.turn in self.k.loop(turns):
+        for turn in self.k.loop(turns):
+            self.turn = turn
             self.choices.setstate(state)
             sums[*key] = (sums[*key] ^ 5) + self.value(axes, 1)
             history[self.turn, *key] = sums[*key]
