@@ -42,6 +42,7 @@ class Schedule:
         self._place(parts[Part.BODY])
         self._pad_until(lambda: self._can_repeat(parts[Part.BODY]))
         self.epilogue = len(self.steps)
+        self._taken.update(self._earlier_landings())
         self._place(parts[Part.EPILOGUE])
         self._pad_until(self._can_restart)
 
@@ -128,14 +129,17 @@ class Schedule:
 
     def _can_restart(self) -> bool:
         """Whether the row's last stores find port B free in the next row."""
-        for step in self._stores(0):
-            ahead = step + STORE_DELAY - len(self.steps)
-            # After a one-step pass, a store may skip a row; the only step is the one to check.
-            if ahead >= 0 and self.steps[ahead % len(self.steps)].reads_b:
-                return False
-            if ahead == 1 and self.epilogue == 1 and self.steps[0].reads_b:
-                return False
-        return True
+        landings = [step + STORE_DELAY for step in self._stores(0)] + self._earlier_landings()
+        # After a one-step pass, a store may skip a row; the only step is the one to check.
+        length = len(self.steps)
+        return not any(step >= length and self.steps[step % length].reads_b for step in landings)
+
+    def _earlier_landings(self) -> list[int]:
+        """Where the trips before the last store, if the body is so short that it is past it."""
+        length = self.epilogue - self.body
+        body = (step for step in self._stores(self.body) if step < self.epilogue)
+        every_trip = (step for step in body if not self._stores_last(step))
+        return [n for s in every_trip for n in range(s + STORE_DELAY, self.epilogue - 1, -length)]
 
     def _stores(self, first: int) -> Iterator[int]:
         return (step for each, step in self.positions.items() if each.store and step >= first)

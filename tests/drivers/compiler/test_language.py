@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from cgla.drivers._compiler import mapping
 from cgla.drivers.kernels import (
+    Array,
     Recurrence,
     Scalar,
     Stream,
     Table,
+    axes,
+    empty,
     kernel,
     largest,
     last,
@@ -199,3 +202,16 @@ def test_a_recurrence_takes_the_registers_that_constants_would_have(tiny_pair):
 
     found = on_both(tiny_pair, lambda device: device.run(ring, np.zeros(13)))
     assert np.array_equal(found, np.arange(13) % 6 * 10 + 22)
+
+
+def test_a_one_step_loop_leaves_the_next_row_its_port(tiny_pair):
+    @kernel
+    def spread(a: Array, b: Array):
+        row, n = axes(len(a), 5)
+        y = empty(5 * len(a), np.int32)
+        y[5 * row + n] = a[row] + b[0]
+        return y
+
+    a = np.arange(400)
+    found = on_both(tiny_pair, lambda device: device.run(spread, a, [7]))
+    assert np.array_equal(found, a.repeat(5) + 7)
