@@ -1,10 +1,12 @@
 """The driver's public face."""
 
+import json
 import math
-import time
+import os
+import pkgutil
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import entry_points
 from numbers import Integral, Real
 from typing import Any, Self
@@ -12,12 +14,13 @@ from typing import Any, Self
 import numpy as np
 
 from ..rtl import Config
-from ._compiler import Machine, Ran, Runner, Tensor, Workspace
-from ._recording import MatmulLabel, Usage
+from ._compiler import Launch, Machine, Ran, Runner, Tensor, Workspace
+from ._recording import FilePath, MatmulLabel, Stopwatch, Usage, claiming, recording
 from ._runtime import Counters, Executor, Link, MemorySpeed, announce_run
 from .kernels import WeightFormat, Weights, library
 
 DEFAULT_CLOCK_MHZ = 840.0  # What the IMAX paper projects for 28 nm.
+RUN_VARIABLE = "CGLA_RUN"  # JSON from `cgla run`: defaults, and a hook to call with each device.
 
 
 class Device(Workspace):
@@ -29,10 +32,10 @@ class Device(Workspace):
         self._backend = backend
         self._executor = Executor(link)
         self._repacked = weakref.WeakKeyDictionary[object, tuple[object, Weights]]()
-        self._busy_seconds = 0.0
-        self._busy_since: float | None = None
+        self._stopwatch = Stopwatch()
+        self._closing: list[Callable[[], None]] = []
         runner = Runner(self._executor)
-        self._listeners = runner.listeners
+        self._listeners, self._watchers = runner.listeners, runner.watchers
         super().__init__(self._executor.config, runner)
 
     @property
@@ -55,14 +58,54 @@ class Device(Workspace):
     def usage(self) -> Usage:
         """Totals so far, without running what is pending."""
         send, wait, unpack = (self._executor.seconds[step] for step in ("send", "wait", "unpack"))
-        busy = self._busy_seconds
-        busy += 0 if self._busy_since is None else time.perf_counter() - self._busy_since
-        return Usage(self._executor.counters, (busy - send - wait - unpack, send, wait, unpack))
+        pack = self._stopwatch.driver_seconds - send - wait - unpack
+        return Usage(self._executor.counters, (pack, send, wait, unpack))
+
+    @property
+    def program_seconds(self) -> float:
+        """This process's CPU time outside the driver."""
+        return self._stopwatch.program_seconds
+
+    @contextmanager
+    def record(
+        self,
+        *,
+        profile: FilePath | None = None,
+        trace: FilePath | None = None,
+        perfetto: FilePath | None = None,
+        waves: FilePath | None = None,
+    ) -> Iterator[None]:
+        """Record what is called inside the block, and write the files if it ends well.
+
+        `waves` needs the backend `rtl` or `verilator`. It is also written after a `DeviceError`.
+        """
+        with ExitStack() as stack:
+            outputs = claiming(profile=profile, trace=trace, perfetto=perfetto, waves=waves)
+            paths = stack.enter_context(outputs)
+            with self._lock:
+                self.synchronize()
+                if "waves" in paths:
+                    stack.enter_context(self._link.record_waves(paths["waves"]))
+                stack.enter_context(recording(self, paths))
+            yield
+            if self._is_open:
+                self.synchronize()
 
     def listen(self, listener: Callable[[Ran], None]) -> Callable[[], None]:
         """Tell `listener` of each plan that has run, until the function returned is called."""
-        self._listeners.append(listener)
-        return lambda: self._listeners.remove(listener)
+        self._listeners.append(untimed := self._stopwatch.paused()(listener))
+        return lambda: self._listeners.remove(untimed)
+
+    def watch(self, watcher: Callable[[Launch], None]) -> None:
+        """Tell `watcher` of each plan that is about to run."""
+        self._watchers.append(self._stopwatch.paused()(watcher))
+
+    def peek(self, address: int, size: int) -> np.ndarray:
+        """For a watcher: device memory, as far as there is any. No counter sees it."""
+        return self._link.read_memory(address, min(size, self._link.memory.stop - address))
+
+    def before_close(self, callback: Callable[[], None]) -> None:
+        self._closing.append(callback)
 
     def announce(self, macs: int) -> None:
         """Say how long a model of so many MACs will take, if the link is slow."""
@@ -100,8 +143,9 @@ class Device(Workspace):
     def close(self) -> None:
         with self._lock:
             if self._is_open:
-                super().close()
-                self._link.close()
+                with ExitStack() as steps:
+                    for step in (self._link.close, super().close, *self._closing):
+                        steps.callback(step)
 
     def __enter__(self) -> Self:
         return self
@@ -112,16 +156,8 @@ class Device(Workspace):
     @contextmanager
     def _in_use(self) -> Iterator[None]:
         """All that the driver does is inside one of these, so the outermost times it."""
-        with super()._in_use():
-            if self._busy_since is not None:
-                yield
-                return
-            self._busy_since = start = time.perf_counter()
-            try:
-                yield
-            finally:
-                self._busy_seconds += time.perf_counter() - start
-                self._busy_since = None
+        with super()._in_use(), self._stopwatch.running():
+            yield
 
     def _repacked_once(self, w: Tensor, type: str | WeightFormat | None) -> Weights:
         """The host repacks blocks of weights, so a tensor of them goes there and back."""
@@ -142,7 +178,7 @@ def _matmul_label(w: Any, x: Any, type: Any) -> MatmulLabel | None:
 
 
 def open_device(
-    backend: str = "model",
+    backend: str | None = None,
     *,
     port: str | None = None,
     lanes: int | None = None,
@@ -154,33 +190,47 @@ def open_device(
     memory_latency: int | None = None,
     clock_mhz: float | None = None,
 ) -> Device:
-    """Open the link named `backend`. Options left unset are `Config`'s, or the hardware's own.
+    """Open the link named `backend`, or else `model`.
 
+    Options left unset are the flags of `cgla run`, or else `Config`'s or the hardware's own.
     Simulated memory moves `memory_gbps` GB a second for all lanes together, at `clock_mhz`, and
     answers after `memory_latency` clocks.
     """
-    clock_mhz = DEFAULT_CLOCK_MHZ if clock_mhz is None else clock_mhz
-    speed = memory_speed(memory_gbps, memory_latency, clock_mhz)
+    given = {name: value for name, value in locals().items() if value is not None}
+    run = json.loads(os.environ.get(RUN_VARIABLE) or "{}")
+    defaults = run.get("defaults", {})
+    if backend not in (None, defaults.get("backend")):
+        defaults.pop("port", None)
+    device = _opened(**defaults | given)
+    if run:
+        pkgutil.resolve_name(run["hook"])(device, **run["arguments"])
+    return device
+
+
+def open_link(backend: str, options: Mapping[str, Any], port: str | None) -> Link:
     links = entry_points(group="cgla.backends")
     if backend not in links.names:
         raise ValueError(
             f"backend must be one of {', '.join(sorted(links.names))}, not {backend!r}"
         )
-    given: dict[str, Any] = {
-        "lanes": lanes,
-        "units": units,
-        "lmm_kb": lmm_kb,
-        "bus_bits": bus_bits,
-        "features": features,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
-    wanted = Config(**given)
+    return links[backend].load().open(options, port)
+
+
+def _opened(
+    backend: str = "model",
+    port: str | None = None,
+    memory_gbps: float | None = None,
+    memory_latency: int | None = None,
+    clock_mhz: float = DEFAULT_CLOCK_MHZ,
+    **given: Any,
+) -> Device:
+    speed, wanted = memory_speed(memory_gbps, memory_latency, clock_mhz), Config(**given)
     options = {name: getattr(wanted, name) for name in given}
-    link: Link = links[backend].load().open(options, port)
+    link = open_link(backend, options, port)
     try:
         if memory_gbps is not None or memory_latency is not None:
             link.simulate_memory(speed)
-        device = Device(link, backend, clock_mhz=clock_mhz)
+        device = Device(link, backend, clock_mhz=float(clock_mhz))
         for name, value in options.items():
             if (actual := getattr(device.config, name)) != value:
                 raise ValueError(f"the device has {name} = {actual}, not {value}")

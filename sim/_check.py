@@ -1,94 +1,143 @@
-"""Whether `model` still describes the RTL: slices of a run's matmuls, replayed on both."""
+"""Whether `model` still describes the RTL: slices of a run's plans, replayed on both."""
 
-import heapq
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from ..drivers import DeviceError, open_device
+from ..drivers import Counters, Device, DeviceError, Link
+from ..drivers._compiler import Launch, Machine
 from ..drivers._host import CglaError
-from ..rtl import Config
-from ._replay import first_difference
+from ..drivers._recording import groups, section_ends
+from ._model import ModelLink
+from ._rtl import RtlLink
+from ._slices import FOR_EVER, Slice, cut
 
 MOST_SLICES = 1000
-SLICE_ROWS = 128  # Of each operand, at most.
-SLICE_MACS = 1 << 21
+_PATIENCE = 10_000  # Clocks that the RTL may take beyond twice the model's.
 
 
-@dataclass(frozen=True, eq=False)
-class _Slice:
-    type: str
-    w: np.ndarray
-    x: np.ndarray
-
-    def __str__(self) -> str:
-        return f"{self.type} slice with M={len(self.w)}, N={len(self.x)}, K={self.x.shape[1]}"
-
-    def run(self, backend: str, config: Config) -> tuple[np.ndarray, int]:
-        """The result and the clocks, on a lane that has just been reset."""
-        with open_device(backend, **config.as_dict()) as device:
-            try:
-                return device.matmul(self.w, self.x, self.type), device.counters.cycles
-            except DeviceError as error:
-                raise _disagreement(self, f"on {backend}, {error}") from error
+class Sampled(NamedTuple):
+    kind: str  # Its op, what is fused into that, and the kernels of its section.
+    priority: float
+    slice: Slice
 
 
 class Check:
-    """Keeps a seeded sample of `count` slices. A larger matmul is likelier to give one."""
+    """Keeps a slice of each kind of section that a device runs, and a seeded sample of others.
 
-    def __init__(self, count: int, *, seed: int = 0) -> None:
-        if not 1 <= count <= MOST_SLICES:
-            raise CglaError(f"--check must be from 1 to {MOST_SLICES}, not {count}")
+    There are `count` in all, unless there are more kinds. A longer section is likelier to give one.
+    """
+
+    def __init__(self, device: Device, count: int, *, seed: int = 0) -> None:
+        check_count(count)
+        self.sampled: list[Sampled] = []
+        self._device = device
         self._count = count
         self._rng = np.random.default_rng(seed)
-        self._offers = 0
-        self._kept: list[tuple[float, int, _Slice]] = []  # A heap, with the first to go on top.
+        device.watch(self._offer)
 
-    def offer(self, type: str, w: np.ndarray, x: np.ndarray) -> None:
-        """One matmul's operands, of which it copies what it keeps. `w` may be cut short."""
-        if not w.size or not x.size:
-            return
-        self._offers += 1
-        priority = -self._rng.exponential() / math.sqrt(w.shape[-2] * x.size)
-        if len(self._kept) == self._count:
-            if priority <= self._kept[0][0]:
-                return
-            heapq.heappop(self._kept)
-        products = max(SLICE_MACS // x.shape[-1], 1)
-        w = self._rows(w, min(SLICE_ROWS, products))
-        x = self._rows(x, min(SLICE_ROWS, products // len(w)))
-        heapq.heappush(self._kept, (priority, self._offers, _Slice(type, w, x)))
-
-    def replay(self, config: Config) -> str:
-        """A line for the run's summary. The first disagreement raises `CglaError`."""
-        if not self._kept:
-            raise CglaError("no matmul ran on the lane, so there is nothing to check")
-        measured = 0
-        for _, _, part in sorted(self._kept, key=lambda kept: kept[1]):
-            expected, predicted = part.run("model", config)
-            actual, clocks = part.run("rtl", config)
-            if difference := first_difference(actual, expected, "model"):
-                raise _disagreement(part, difference)
-            if clocks != predicted:
-                raise _disagreement(part, f"it takes {clocks:,} clocks, not {predicted:,}")
-            measured += clocks
-        return (
-            f"Check:  {len(self._kept)} slices, {measured:,} clocks on RTL: the model has the same"
-            " bits and clocks"
-        )
-
-    def _rows(self, operand: np.ndarray, most: int) -> np.ndarray:
-        """A copy of some neighbouring rows of one of the operand's matrices."""
-        rows = operand[tuple(self._rng.integers(size) for size in operand.shape[:-2])]
-        most = min(most, len(rows))
-        count = self._rng.integers((most + 1) // 2, most + 1)
-        start = self._rng.integers(len(rows) - count + 1)
-        return rows[start : start + count].copy()
+    def _offer(self, launch: Launch) -> None:
+        clocks = [end - start + 1 for start, end in pairwise([0, *section_ends(launch.plan)])]
+        priorities = (-self._rng.exponential(size=len(clocks)) / np.sqrt(clocks)).tolist()
+        offers = list(zip(_kinds(launch), priorities, strict=True))
+        old, known = self.sampled, {each.kind for each in self.sampled}
+        # A kind's first slice stays, since cutting another means running the plan up to it.
+        news = {kind: n for n, (kind, _) in sorted(enumerate(offers), key=lambda x: x[1][1])}
+        for kind in news.keys() - known:
+            offers[news[kind]] = kind, 1.0
+        kept = _selection([*((each.kind, each.priority) for each in old), *offers], self._count)
+        numbers = [number - len(old) for number in kept if number >= len(old)]
+        if numbers:
+            slices = cut(launch, numbers, self._device.peek)
+            new = [Sampled(*offers[n], each) for n, each in zip(numbers, slices, strict=True)]
+            self.sampled = [*(old[number] for number in kept if number < len(old)), *new]
 
 
-def _disagreement(part: _Slice, cause: str) -> CglaError:
+def check_count(count: int) -> None:
+    if not 1 <= count <= MOST_SLICES:
+        raise CglaError(f"--check must be from 1 to {MOST_SLICES}, not {count}")
+
+
+def replay(sampled: Sequence[Sampled], count: int) -> str:
+    """A line for the run's summary. The first disagreement raises `CglaError`."""
+    if not sampled:
+        raise CglaError("nothing ran on the lane, so there is nothing to check")
+    offers = [(f"{each.kind} {each.slice.machine}", each.priority) for each in sampled]
+    chosen = [sampled[number] for number in _selection(offers, count)]
+    clocks = sum(
+        _replay_on(machine, [each for each in chosen if each.slice.machine == machine])
+        for machine in dict.fromkeys(each.slice.machine for each in chosen)
+    )
+    kinds, seen = (len({each.kind for each in group}) for group in (chosen, sampled))
+    return (
+        f"Check:  {len(chosen)} slices, of {kinds} of {seen} kinds, {clocks:,} clocks on RTL: the"
+        " model has the same bits and clocks"
+    )
+
+
+def _kinds(launch: Launch) -> list[str]:
+    plan, kinds = launch.plan, {}
+    for group in groups(plan, launch.labels):
+        for number in group.sections:
+            section = plan.sections[number]
+            kernels = dict.fromkeys(plan.graph.calls[call].traced.name for call in section.calls)
+            steps = section.tiled.nest.origin if section.tiled else "whole rows"
+            name = "+".join((group.op.op, *group.fused))
+            kinds[number] = f"{name} {group.op.type} ({', '.join(kernels)}; {steps})"
+    return [kinds[number] for number in range(len(kinds))]
+
+
+def _selection(offers: Sequence[tuple[str, float]], count: int) -> list[int]:
+    """The places of the best of each kind, and of the best others up to `count`, in order."""
+    ranked = sorted(range(len(offers)), key=lambda number: -offers[number][1])
+    firsts = {offers[number][0]: number for number in reversed(ranked)}.values()
+    chosen = list(dict.fromkeys([*sorted(firsts), *ranked]))
+    return sorted(chosen[: min(max(count, len(firsts)), MOST_SLICES)])
+
+
+def _replay_on(machine: Machine, sampled: Sequence[Sampled]) -> int:
+    size = max(each.slice.memory_bytes for each in sampled)
+    with (
+        closing(ModelLink(machine.config, memory_bytes=size)) as model,
+        closing(RtlLink(machine.config, memory_bytes=size)) as rtl,
+    ):
+        model.simulate_memory(machine.memory)
+        rtl.simulate_memory(machine.memory)
+        return sum(_compare(each, model, rtl) for each in sampled)
+
+
+def _compare(sampled: Sampled, model: Link, rtl: Link) -> int:
+    """The clocks that it took."""
+    expected, predicted = _run(sampled, model, "model", FOR_EVER)
+    actual, measured = _run(sampled, rtl, "rtl", 2 * predicted.cycles + _PATIENCE)
+    ours, theirs = actual.view(np.uint32), expected.view(np.uint32)
+    for place in map(tuple, np.argwhere(ours != theirs)[:1]):
+        cause = f"a word is 0x{ours[place]:08X}, and model gives 0x{theirs[place]:08X}"
+        raise _disagreement(sampled, f"{cause} ({np.count_nonzero(ours != theirs):,} differ)")
+    if measured.cycles != predicted.cycles:
+        cause = f"it takes {measured.cycles:,} clocks, not {predicted.cycles:,}"
+        raise _disagreement(sampled, cause)
+    for name, value in asdict(measured).items():
+        if value != getattr(predicted, name):
+            raise _disagreement(
+                sampled, f"it counts {name} {value}, not {getattr(predicted, name)}"
+            )
+    return measured.cycles
+
+
+def _run(sampled: Sampled, link: Link, name: str, most_clocks: int) -> tuple[np.ndarray, Counters]:
+    try:
+        return sampled.slice.run(link, most_clocks)
+    except DeviceError as error:
+        raise _disagreement(sampled, f"on {name}, {error}") from error
+
+
+def _disagreement(sampled: Sampled, cause: str) -> CglaError:
     return CglaError(
-        f"the RTL and the model disagree on a {part}: {cause};"
+        f"the RTL and the model disagree on a slice of {sampled.kind}: {cause};"
         " run `cgla sim`, and if the RTL is right, change the model to match"
     )

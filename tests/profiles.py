@@ -3,7 +3,8 @@
 import numpy as np
 from cgla.drivers import open_device
 from cgla.drivers._recording.op import Op
-from cgla.tools._serving import RunOptions, serving
+from cgla.tools._run_options import RunOptions
+from cgla.tools._serving import serving
 from gguf import GGMLQuantizationType, quantize
 
 SMALL_LANE = {"units": 4, "lmm_kb": 8, "bus_bits": 64}

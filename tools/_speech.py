@@ -11,7 +11,8 @@ from ..drivers._host import CglaError, atomic_write, cache, programs
 from ..drivers._models import audio as _audio
 from ..drivers._models import model_file, whisper
 from ._options import DEFAULT_MODEL
-from ._serving import RunOptions, serving
+from ._run_options import RunOptions
+from ._serving import serving
 
 DEMO_WORDS = "The quick brown fox jumps over the lazy dog."
 DEMO_VOICE = "rms"

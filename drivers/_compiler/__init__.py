@@ -12,8 +12,10 @@ from .nodes import MappingError, MixedTypes
 from .plan import Plan, Section, plan
 from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
 from .runner import Binding, Launch, Ran, Runner
+from .storing import graphs_as_data, graphs_from_data
 from .tensor import Tensor
 from .tracing import Traced
+from .views import Strided
 from .workspace import Workspace
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Scalar",
     "Section",
     "Stream",
+    "Strided",
     "Table",
     "Tensor",
     "Traced",
@@ -46,6 +49,8 @@ __all__ = [
     "empty",
     "erf",
     "exp",
+    "graphs_as_data",
+    "graphs_from_data",
     "kernel",
     "largest",
     "last",

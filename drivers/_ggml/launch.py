@@ -38,6 +38,10 @@ class Interrupted(CglaError):
         self.exit_status = exit_status
 
 
+class NotLoaded(CglaError):
+    """The program ended well, without loading the plug-in."""
+
+
 def launch(
     argv: Sequence[str | Path],
     server: Server,
@@ -93,7 +97,7 @@ def launch(
     if process.returncode:
         raise _failure(name, process.returncode, messages)
     if not server.loaded:
-        raise CglaError(
+        raise NotLoaded(
             f"{name} did not load the plug-in, so nothing ran on the lane; it must use ggml as a"
             " shared library and call ggml_backend_load_all (give llama.cpp -dev CGLA)"
         )

@@ -1,33 +1,48 @@
 """Profiles and traces, in terms that no front end owns."""
 
 from . import trace
-from .labels import Label, MatmulLabel
+from .block import FilePath, check_outputs, claiming, recording
+from .graphs import Placed, placed_as_text, placed_from_text
+from .labels import Label, MatmulLabel, groups
 from .op import ATTENTION, MATMUL, Op, Stage
 from .profile import Costs, Profile, Row
 from .reading import read_at_most, validated
-from .recorder import STEPS, Recorder, Ring, Usage
-from .timeline import Timeline
+from .recorder import Recorder, Usage
+from .sections import section_ends
+from .stopwatch import Stopwatch
+from .sums import merged
+from .timeline import Timeline, save_events
 from .trace import Sample, Sampler, Trace, spread_rows
 
 __all__ = [
     "ATTENTION",
     "MATMUL",
-    "STEPS",
     "Costs",
+    "FilePath",
     "Label",
     "MatmulLabel",
     "Op",
+    "Placed",
     "Profile",
     "Recorder",
-    "Ring",
     "Row",
     "Sample",
     "Sampler",
     "Stage",
+    "Stopwatch",
     "Timeline",
     "Trace",
     "Usage",
+    "check_outputs",
+    "claiming",
+    "groups",
+    "merged",
+    "placed_as_text",
+    "placed_from_text",
     "read_at_most",
+    "recording",
+    "save_events",
+    "section_ends",
     "spread_rows",
     "trace",
     "validated",

@@ -1,7 +1,7 @@
 """A profile: where a run's clocks, bytes and host time went, for each op, type and shape."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -80,6 +80,15 @@ class Row(Costs, Op):
     def __post_init__(self) -> None:
         Costs.__post_init__(self)
         Op.__post_init__(self)
+
+    @property
+    def name(self) -> str:
+        return "+".join((self.op, *self.fused))
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """No two rows of a profile have the same."""
+        return *(getattr(self, each.name) for each in fields(Op)), self.fused
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,10 +11,12 @@ import numpy as np
 
 from .._compiler import Machine, Plan, Ran
 from .._runtime import PHASES, Counters
+from .graphs import Placed, Placer
 from .labels import Group, groups
 from .op import Op, Stage
-from .profile import HostSeconds, Macs, Profile, Row, StageCosts
+from .profile import Costs, HostSeconds, Profile, Row, StageCosts
 from .sections import section_costs, shared_out
+from .sums import macs_of, ranked, summed
 from .trace import Sample, Trace
 
 _MOST_UNSETTLED = 512  # Distinct runs, each of which keeps its plan alive.
@@ -49,6 +51,8 @@ class Source(Protocol):
     def machine(self) -> Machine: ...
     @property
     def usage(self) -> Usage: ...
+    @property
+    def program_seconds(self) -> float: ...
     def listen(self, listener: Callable[[Ran], None]) -> Callable[[], None]: ...
 
 
@@ -69,6 +73,7 @@ class _Runs:
     groups: tuple[Group, ...]
     calls: tuple[Op, ...]
     macs: int
+    placer: Placer
     count: int = 0
     usage: Usage = field(default_factory=Usage)
 
@@ -89,12 +94,13 @@ class Recorder:
     """Hears of each plan that the device runs, until `stop`.
 
     A front end wraps each op's library calls in `device.labelled(Label(op, tensor))`, and adds what
-    the device cannot see: `add_host`, `tokens` and `program_seconds`. An upload is charged to the
+    the device cannot see: `add_host`, `tokens` and `program_seconds`, unless this process is the
+    program and the recorder `times_program`. An upload is charged to the
     next ring, and a read to the one before. Running a plan again with the same label objects only
     counts it.
     """
 
-    def __init__(self, device: Source) -> None:
+    def __init__(self, device: Source, *, times_program: bool = False) -> None:
         self.macs = {"lane": 0, "host": 0}
         self.tokens: Counter[Stage] = Counter()
         self.program_seconds: defaultdict[Stage, float] = defaultdict(float)
@@ -105,8 +111,10 @@ class Recorder:
         self._latest: dict[Plan, _Runs] = {}
         self._last: _Runs | None = None
         self._calls: list[Sequence[Op]] = []
+        self._graphs: list[Placed] = []
         self._unclaimed = Usage()  # With no ring before or after it.
         self._charged = device.usage
+        self._program_start = device.program_seconds if times_program else None
         self._stop_listening: Callable[[], None] | None = device.listen(self._add)
 
     def stop(self) -> None:
@@ -131,43 +139,33 @@ class Recorder:
     def profile(self) -> Profile:
         self._charge_the_rest()
         self._settle()
-        everything = list(self._totals.values())
-        rows = [
-            Row(
-                **{each.name: getattr(totals.op, each.name) for each in fields(Op)},
-                **self._costs([totals], 0),
-                tensor=totals.tensor,
-                fused=totals.fused,
-                calls=totals.calls,
-                macs=totals.macs,
-                unit_clocks=totals.unit_clocks.tolist() if totals.op.where == "lane" else [],
-            )
-            for totals in everything
-        ]
+        rows = ranked([self._row(totals) for totals in self._totals.values()])
         stages: dict[Stage, StageCosts] = {}
         for stage, tokens in self.tokens.items():
-            own = [each for each in everything if each.op.stage == stage]
-            costs = self._costs(own, self.program_seconds[stage])
-            stages[stage] = StageCosts(**costs, tokens=tokens, macs=_macs(own))
+            own = [row for row in rows if row.stage == stage]
+            costs = summed(own, self.program_seconds[stage])
+            stages[stage] = StageCosts(**costs, tokens=tokens, macs=macs_of(own))
+        parts = [*rows, Costs(**self._costs(self._unclaimed))]
         config, memory = self._device.machine
         gbps = memory.bytes_per_clock * self._device.clock_mhz / 1000
         return Profile(
-            **self._costs(everything, sum(self.program_seconds.values()), self._unclaimed),
+            **summed(parts, sum(self.program_seconds.values())),
             backend=self._device.backend,
             config=config,
             clock_mhz=self._device.clock_mhz,
             memory_gbps=float(f"{gbps:.12g}") if math.isfinite(gbps) else None,
             memory_latency=memory.latency,
-            macs=_macs(everything),
+            macs=macs_of(rows),
             stages=stages,
-            ops=sorted(rows, key=lambda row: (-row.cycles, -row.macs)),
+            ops=rows,
         )
 
     def trace(self, samples: Sequence[Sample] = ()) -> Trace:
         calls = [op for each in self._calls for op in each]
-        return Trace(calls, tuple(samples), self.profile().seconds.working)
+        return Trace(calls, tuple(samples), self.profile().seconds.working, [*self._graphs])
 
     def _add(self, ran: Ran) -> None:
+        self._time_program()
         before, self._charged = self._charged, self._device.usage
         usage = own = self._charged.since(before)
         if self._last and (size := usage.counters.bytes_received - ran.counters.bytes_received):
@@ -177,9 +175,13 @@ class Recorder:
             self._settle()
             self._unsettled, self._latest = {}, {}
         runs = self._runs_of(ran)
+        self._unclaimed = Usage()
         runs.count, runs.usage, self._last = runs.count + 1, runs.usage.plus(own), runs
         self.macs["lane"] += runs.macs
         self._calls.append(runs.calls)
+        if runs.placer.job is not ran.launch.job:
+            runs.placer = Placer(ran.plan, ran.launch.job)
+        self._graphs.append(runs.placer.placed(ran.launch))
         for listener in self.listeners:
             listener(Ring(ran.plan, runs.groups, usage))
 
@@ -188,24 +190,35 @@ class Recorder:
         if latest and all(map(operator.is_, latest.labels, ran.labels)):
             return latest
         found = tuple(groups(ran.plan, ran.labels))
-        calls = tuple(call.op for group in found for call in group.calls)
-        runs = _Runs(ran.plan, (), found, calls, sum(group.macs for group in found))
-        runs = self._latest[ran.plan] = self._unsettled.setdefault((ran.plan, found), runs)
+        runs = self._unsettled.get((ran.plan, found))
+        if runs is None:
+            calls = tuple(call.op for group in found for call in group.calls)
+            macs, placer = sum(group.macs for group in found), Placer(ran.plan, ran.launch.job)
+            runs = self._unsettled[ran.plan, found] = _Runs(
+                ran.plan, (), found, calls, macs, placer
+            )
+        self._latest[ran.plan] = runs
         runs.labels = list(ran.labels)
         return runs
 
+    def _time_program(self) -> None:
+        if self._program_start is not None:
+            self.program_seconds[""] = max(self._device.program_seconds - self._program_start, 0)
+
     def _charge_the_rest(self) -> None:
-        if self._stop_listening and self._last:
-            before, self._charged = self._charged, self._device.usage
-            self._last.usage = self._last.usage.plus(self._charged.since(before))
-            self._unclaimed = Usage()
-        elif self._stop_listening:
-            self._unclaimed = self._device.usage.since(self._charged)
+        if not self._stop_listening:
+            return
+        self._time_program()
+        usage = self._device.usage
+        self._unclaimed = usage.since(self._charged)
+        if self._last:
+            self._last.usage = self._last.usage.plus(self._unclaimed)
+            self._charged, self._unclaimed = usage, Usage()
 
     def _settle(self) -> None:
         """Share out what each distinct run has cost since the last time."""
         for runs in self._unsettled.values():
-            if not runs.count and runs.usage == Usage() and runs is not self._last:
+            if not runs.count and runs is not self._last:
                 continue
             sections = section_costs(runs.plan)
             weights = [
@@ -226,28 +239,32 @@ class Recorder:
                 totals.lmm_clocks += in_use * usage.counters.cycles
             runs.count, runs.usage = 0, Usage()
 
-    def _costs(
-        self, group: Sequence[_Totals], program_seconds: float, usage: Usage | None = None
-    ) -> dict[str, Any]:
-        usage = usage or Usage()
-        for each in group:
-            usage = usage.plus(each.usage)
+    def _row(self, totals: _Totals) -> Row:
+        op, is_on_lane = totals.op, totals.op.where == "lane"
+        padding = totals.calls * op.call_padding if is_on_lane else 0
+        return Row(
+            **{each.name: getattr(op, each.name) for each in fields(Op)},
+            **self._costs(totals.usage, totals.lmm_clocks, padding),
+            tensor=totals.tensor,
+            fused=totals.fused,
+            calls=totals.calls,
+            macs=totals.macs,
+            unit_clocks=totals.unit_clocks.tolist() if is_on_lane else [],
+        )
+
+    def _costs(self, usage: Usage, lmm_clocks: float = 0, padding: int = 0) -> dict[str, Any]:
         counters, config = usage.counters, self._device.machine.config
-        on_lane = [each for each in group if each.op.where == "lane"]
         cycles = counters.cycles or 1
+        names = "cycles", "stalls", "phases", "bytes_in", "bytes_out", *_OVER_THE_LINK
         return {
-            **{name: getattr(counters, name) for name in ("cycles", "stalls", *_OVER_THE_LINK)},
-            "phases": dict(counters.phases),
-            "overlap": sum(_overlap(each.usage.counters) for each in group),
+            **{name: getattr(counters, name) for name in names},
+            # A lower bound, since no counter sees the clocks in which commands are fetched.
+            "overlap": max(0, sum(counters.phases.values()) - counters.cycles),
             "ops_issued": counters.ops,
             "pe_use": min(counters.ops / (cycles * config.lanes * config.units), 1),
-            "lmm_use": min(sum(each.lmm_clocks for each in group) / cycles, 1),
-            "bytes_in": counters.bytes_in,
-            "bytes_out": counters.bytes_out,
-            "padding_saved": sum(each.calls * each.op.call_padding for each in on_lane),
-            "seconds": HostSeconds(
-                program=program_seconds, **dict(zip(STEPS, usage.seconds, strict=True))
-            ),
+            "lmm_use": min(lmm_clocks / cycles, 1),
+            "padding_saved": padding,
+            "seconds": HostSeconds(**dict(zip(STEPS, usage.seconds, strict=True))),
         }
 
 
@@ -274,15 +291,3 @@ def _shares(usage: Usage, weights: Sequence[Counters]) -> list[Usage]:
         )
         for n, own in enumerate(clocks)
     ]
-
-
-def _macs(group: Sequence[_Totals]) -> Macs:
-    macs = {"lane": 0, "host": 0}
-    for each in group:
-        macs[each.op.where] += each.macs
-    return Macs(**macs)
-
-
-def _overlap(counters: Counters) -> int:
-    """A lower bound, since no counter sees the clocks in which commands are fetched."""
-    return max(0, sum(counters.phases.values()) - counters.cycles)

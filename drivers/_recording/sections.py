@@ -4,16 +4,15 @@ import math
 import weakref
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from amaranth.lib import data
 
 from ...rtl import Config, _isa
 from ...rtl._config import bank_words
 from ...rtl._isa import COLUMNS, COMMAND_BYTES, STEP_BYTES, Element, Opcode
 from .._compiler import Plan, Section
-from .._runtime import ELEMENT_BYTES, PHASES, Counters, Exec
+from .._runtime import ELEMENT_BYTES, PHASES, Counters, Exec, unpack_all
 
 _TRANSFER_PHASES = {each.name.lower(): each for each in Opcode if each.name.lower() in PHASES}
 _WORK = weakref.WeakKeyDictionary[object, "_Work"]()  # By a section's tiled group.
@@ -115,14 +114,14 @@ def _work(plan: Plan, section: Section) -> _Work:
 def _runs(words: np.ndarray, image: np.ndarray) -> list[tuple[Exec, int, int]]:
     """Each distinct EXEC after each CONF, how often it runs, and the ops that it issues."""
     opcodes, address, offset, size = (
-        _field(words, _isa.Transfer, name) for name in ("opcode", "address", "offset", "size")
+        unpack_all(words, _isa.Transfer, name) for name in ("opcode", "address", "offset", "size")
     )
     steps = image[: image.size // STEP_BYTES * STEP_BYTES].view(np.uint32)
     steps = steps.reshape(-1, STEP_BYTES // 4)
     is_op, found = np.zeros(_isa.STEPS, bool), []
     for conf, stop in pairwise([*np.flatnonzero(opcodes == Opcode.CONF).tolist(), len(words)]):
         loaded = steps[address[conf] // STEP_BYTES :][: size[conf] // STEP_BYTES]
-        is_op[offset[conf] :][: len(loaded)] = _field(loaded, _isa.Step, "op") != _isa.Op.NOP
+        is_op[offset[conf] :][: len(loaded)] = unpack_all(loaded, _isa.Step, "op") != _isa.Op.NOP
         execs = words[conf:stop][opcodes[conf:stop] == Opcode.EXEC]
         for command, times in zip(*np.unique(execs.view("V32"), return_counts=True), strict=True):
             run = Exec.decode(int.from_bytes(command.tobytes(), "little"))
@@ -135,13 +134,15 @@ def _runs(words: np.ndarray, image: np.ndarray) -> list[tuple[Exec, int, int]]:
 def _traffic(words: np.ndarray, config: Config) -> tuple[int, int, float]:
     """The bytes in and out if each run starts at a whole beat, and the share of an LMM in use."""
     names = "opcode", "bank", "shared", "element", "offset", "size"
-    opcodes, bank, shared, element, offset, size = (_field(words, _isa.Transfer, n) for n in names)
+    opcodes, bank, shared, element, offset, size = (
+        unpack_all(words, _isa.Transfer, n) for n in names
+    )
     in_lmm = (opcodes == Opcode.LOAD) | (opcodes == Opcode.DRAIN)
     widths = np.array([ELEMENT_BYTES.get(number, 4) for number in range(8)])  # pyright: ignore
     runs, tops = np.ones(len(words), np.int64), offset - (-size // widths[element])
     for number in range(_isa.DIMENSIONS):
         count, step, across = (
-            _field(words, _isa.Transfer, "dimensions", number, name)
+            unpack_all(words, _isa.Transfer, "dimensions", number, name)
             for name in ("count", "step", "across")
         )
         runs *= np.where(in_lmm, count, 1)
@@ -154,16 +155,3 @@ def _traffic(words: np.ndarray, config: Config) -> tuple[int, int, float]:
         int(moved[opcodes == Opcode.DRAIN].sum()),
         min(float(used) / (2 * bank_words(config)), 1),
     )
-
-
-def _field(words: np.ndarray, layout: Any, *path: str | int) -> np.ndarray:
-    """`int64`: one field, of at most 32 bits, of each row of `uint32` words."""
-    offset = width = 0
-    for key in path:
-        member = data.Layout.cast(layout)[key]
-        offset, width, layout = offset + member.offset, member.width, member.shape
-    column, shift = divmod(offset, 32)
-    low, high = (
-        words[:, min(n, words.shape[1] - 1)].astype(np.int64) for n in (column, column + 1)
-    )
-    return (low | high << 32) >> shift & (1 << width) - 1

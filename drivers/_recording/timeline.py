@@ -2,14 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
 from ...rtl._isa import Opcode
 from .._host import atomic_write
 from .labels import Group
-from .recorder import Recorder, Ring
+from .recorder import Recorder, Ring, Source
 from .sections import section_ends
 
 MOST_EVENTS = 1_000_000  # About 80 MB.
@@ -17,25 +17,23 @@ _HOST, _OPS, _FIRST_LANE = 1, 2, 3  # Tracks. Each lane has one for transfers an
 
 
 class Timeline:
-    """Host time is as measured; the lane's clocks are put between, at `clock_mhz`."""
+    """Host time is as measured; the lane's clocks are put between, at the device's clock."""
 
-    def __init__(self, recorder: Recorder, lanes: int, clock_mhz: float) -> None:
+    def __init__(self, recorder: Recorder, device: Source, process: int = 1) -> None:
         self._recorder = recorder
-        self._lanes = lanes
-        self._clock_mhz = clock_mhz
+        self._lanes = device.machine.config.lanes
+        self._clock_mhz = device.clock_mhz
+        self._process = process
         self._events: list[str] = []
         self._now = 0.0  # Microseconds.
         self._program_seconds = 0.0
         recorder.listeners.append(self._add)
 
-    def save(self, path: Path) -> None:
+    def events(self) -> list[str]:
+        """Each as JSON."""
         if len(self._events) < MOST_EVENTS:
             self._catch_up()
-        else:
-            print(f"cgla: warning: {path} ends early, at {MOST_EVENTS:,} events", file=sys.stderr)
-        events = ",\n".join([*map(json.dumps, self._track_names()), *self._events])
-        with atomic_write(path) as file:
-            file.write(f'{{"displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'.encode())
+        return [*map(json.dumps, self._track_names()), *self._events]
 
     def _add(self, ring: Ring) -> None:
         if len(self._events) >= MOST_EVENTS:
@@ -84,11 +82,25 @@ class Timeline:
         # Both ends are rounded alike, so that slices which touch do not come to overlap.
         start, end = round(start, 3), round(start + length, 3)
         times = {"ts": start, "dur": round(end - start, 3)}
-        event = {"ph": "X", "pid": 1, "tid": track, "name": name, **times, **more}
+        event = {"ph": "X", "pid": self._process, "tid": track, "name": name, **times, **more}
         self._events.append(json.dumps(event, separators=(",", ":")))
 
     def _track_names(self) -> Iterator[dict[str, object]]:
         lanes = range(self._lanes)
         parts = [f"lane {lane} {part}" for lane in lanes for part in ("transfers", "EXEC")]
         for track, name in enumerate(["host", "ops", *parts], start=_HOST):
-            yield {"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": {"name": name}}
+            yield {
+                "ph": "M",
+                "pid": self._process,
+                "tid": track,
+                "name": "thread_name",
+                "args": {"name": name},
+            }
+
+
+def save_events(events: Sequence[str], path: Path) -> None:
+    if len(events) >= MOST_EVENTS:
+        print(f"cgla: warning: {path} ends early, at {MOST_EVENTS:,} events", file=sys.stderr)
+    text = ",\n".join(events[:MOST_EVENTS])
+    with atomic_write(path) as file:
+        file.write(f'{{"displayTimeUnit": "ns", "traceEvents": [\n{text}\n]}}\n'.encode())

@@ -1,4 +1,4 @@
-"""A trace: every call's op and shape, and a sample of real operands for each type and K."""
+"""A trace: every call's op and shape, the graphs that ran, and samples of real operands."""
 
 import json
 import tokenize
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._host import CglaError, atomic_write
+from .graphs import Placed, placed_as_text, placed_from_text
 from .op import Name, Op, Seconds
 from .reading import versioned
 
@@ -60,11 +61,22 @@ class Trace:
     samples: tuple[Sample, ...]
     host_seconds: float = 0
     """What the program and the driver took, on the machine that made the trace."""
+    runs: Sequence[Placed] = ()
+    """Every graph that ran, in order."""
 
     @property
     def ops(self) -> Mapping[Op, int]:
         """The number of calls of each op, in the order of their first."""
         return Counter(self.calls)
+
+    @classmethod
+    def joined(cls, traces: Sequence["Trace"]) -> "Trace":
+        return cls(
+            [op for each in traces for op in each.calls],
+            tuple(sample for each in traces for sample in each.samples),
+            sum(each.host_seconds for each in traces),
+            [run for each in traces for run in each.runs],
+        )
 
     def save(self, path: Path) -> None:
         ops = self.ops
@@ -81,6 +93,10 @@ class Trace:
             for index, sample in enumerate(self.samples)
             for name in _ARRAYS
         }
+        if self.runs:
+            text, places = placed_as_text(self.runs)
+            arrays["graphs"] = np.frombuffer(text.encode(), np.uint8)
+            arrays["runs"] = np.array(places, np.uint32)
         with atomic_write(path) as file:
             np.savez_compressed(file, header=json.dumps(header), order=order, **arrays)
 
@@ -105,12 +121,19 @@ class Trace:
             header = versioned(_Header, text, FORMAT, "trace")
         except ValueError as error:
             raise _unreadable(path, str(error)) from error
+        runs = []
+        if "graphs" in archive:
+            try:
+                graphs = placed_from_text(archive["graphs"].tobytes().decode())
+            except ValueError as error:
+                raise _unreadable(path, f"it is damaged ({str(error)[:200]})") from error
+            runs = [graphs[number] for number in archive["runs"]]
         samples = (
             Sample(type, *(archive[f"{name}{index}"] for name in _ARRAYS))
             for index, type in enumerate(header.samples)
         )
         calls = [header.ops[number] for number in archive["order"]]
-        return cls(calls, tuple(samples), header.host_seconds)
+        return cls(calls, tuple(samples), header.host_seconds, runs)
 
 
 def _unreadable(path: Path | str, cause: str) -> CglaError:

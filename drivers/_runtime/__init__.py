@@ -14,17 +14,18 @@ from .commands import (
     Repeat,
 )
 from .counters import PHASES, Counters
-from .encoding import as_bytes, pack, unpack
+from .encoding import as_bytes, pack, unpack, unpack_all
 from .executor import Executor
 from .forecast import announce_run
 from .isa_header import isa_header
 from .lanes import Lanes
 from .link import Link, MemorySpeed
-from .memory import MOST_BYTES, Buffer, Region
+from .memory import ALIGNMENT, MOST_BYTES, Buffer, Region, aligned
 from .timing import MemoryClocks, Timing, clock_headers, time_lists
 
 __all__ = [
     "ADDRESS_COLUMN",
+    "ALIGNMENT",
     "ELEMENT_BYTES",
     "IMAGE",
     "MOST_BYTES",
@@ -46,6 +47,7 @@ __all__ = [
     "Region",
     "Repeat",
     "Timing",
+    "aligned",
     "announce_run",
     "as_bytes",
     "clock_headers",
@@ -53,4 +55,5 @@ __all__ = [
     "pack",
     "time_lists",
     "unpack",
+    "unpack_all",
 ]

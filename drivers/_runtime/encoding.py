@@ -25,6 +25,17 @@ def unpack(layout: Any, bits: int) -> dict[str, int]:
     return {key: bits >> offset & (1 << width) - 1 for key, (offset, width, _) in fields}
 
 
+def unpack_all(words: np.ndarray, layout: Any, *path: str | int) -> np.ndarray:
+    """`int64`: one field, of at most 32 bits, of each row of `uint32` words."""
+    offset = width = 0
+    for key in path:
+        own, width, layout = _fields(layout)[key]
+        offset += own
+    column, shift = divmod(offset, 32)
+    low, high = (words[:, n % words.shape[1]].astype(np.int64) for n in (column, column + 1))
+    return (low | high << 32) >> shift & (1 << width) - 1
+
+
 def as_bytes(values: Iterable[int], size: int) -> np.ndarray:
     """`uint8`: each value in `size` bytes, least significant first."""
     return np.frombuffer(b"".join(value.to_bytes(size, "little") for value in values), np.uint8)

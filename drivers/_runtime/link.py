@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,6 +55,10 @@ class Link(ABC):
     def simulate_memory(self, speed: MemorySpeed) -> None:
         """Give simulated memory that speed from now on, and set `memory_speed`."""
         raise ValueError("only the backends model, rtl and verilator can change memory's speed")
+
+    def record_waves(self, path: Path) -> AbstractContextManager[None]:
+        """Write the first lane's signals, from the context's start to its end, as an FST file."""
+        raise ValueError("only the backends rtl and verilator have waves")
 
     @abstractmethod
     def close(self) -> None: ...

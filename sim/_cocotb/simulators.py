@@ -13,7 +13,7 @@ import cocotb_tools.config
 import find_libpython
 
 from ...drivers._host import CglaError, cache, programs
-from .._native import BUILD_TIMEOUT, verilated
+from .._native import BUILD_TIMEOUT, fst_flags, verilated
 
 SIMULATORS = ("icarus", "verilator")
 WAVES_FILE = "dump.fst"
@@ -87,7 +87,7 @@ def _verilator(verilog: str, top: str, waves: bool, coverage: bool) -> Simulatio
         # Python takes most of a bench's time, so a quick build is worth more than a quick design.
         *("-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0"),
         *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
-        *(_fst_flags() if waves else []),
+        *(fst_flags() if waves else []),
         *(["--coverage-line"] if coverage else []),
     ]
     main = cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp"
@@ -99,15 +99,3 @@ def _verilator(verilog: str, top: str, waves: bool, coverage: bool) -> Simulatio
     executable = verilated(sources, flags, top=top, prefix="Vtop", what=f"{top} for cocotb")
     settings = {"COCOTB_TOPLEVEL": top, "COCOTB_TRUST_INERTIAL_WRITES": "1"}
     return Simulation([executable, *(["--trace"] if waves else [])], settings)
-
-
-def _fst_flags() -> list[str]:
-    """Verilator's FST writer needs two libraries that its packages do not bring."""
-
-    def install(folder: Path) -> None:
-        what = "LZ4 and zlib from conda-forge"
-        programs.download(["lz4-c", "zlib"], folder, cache.entry("programs", "fst"), what=what)
-
-    prefix = cache.cached("programs", "fst", install)
-    linking = f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"
-    return ["--trace-fst", "-CFLAGS", f"-I{prefix}/include", "-LDFLAGS", linking]

@@ -9,7 +9,7 @@ from .link import (
     simulated_config,
     sources_beside,
 )
-from .verilated import BUILD_TIMEOUT, verilated, verilated_library
+from .verilated import BUILD_TIMEOUT, fst_flags, verilated, verilated_library
 
 __all__ = [
     "BUILD_TIMEOUT",
@@ -17,6 +17,7 @@ __all__ = [
     "MEMORY_LATENCY",
     "NativeLink",
     "design_file",
+    "fst_flags",
     "lane_headers",
     "simulated_config",
     "sources_beside",

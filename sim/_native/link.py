@@ -66,18 +66,13 @@ class NativeLink(Link):
     _SLICE_UNIT_CLOCKS: int
 
     def __init__(self, config: Config, *, memory_bytes: int = MEMORY_BYTES) -> None:
-        self._library = ctypes.CDLL(str(self._build(config)))
-        for name, (result, *arguments) in _SIGNATURES.items():
-            function = getattr(self._library, name)
-            function.restype, function.argtypes = result, arguments
         self.memory = range(memory_bytes)
         self._bytes = np.zeros(memory_bytes, np.uint8)
-        create = self._library.lane_create
-        self._lanes = [create(self._bytes.ctypes.data, memory_bytes) for _ in range(config.lanes)]
         self._slice = self._SLICE_UNIT_CLOCKS // config.units
-        self._turns = [threading.Lock() for _ in self._lanes]
+        self._turns = [threading.Lock() for _ in range(config.lanes)]
         self._config = config
-        self._rung: set[int] = set()  # Since all the lanes were last seen idle.
+        self._lanes: list[int] = []
+        self._start_lanes(self._build(config))
 
     @staticmethod
     @abstractmethod
@@ -127,10 +122,24 @@ class NativeLink(Link):
             self._rung.clear()
 
     def close(self) -> None:
+        self._end_lanes()
+        self._bytes = np.empty(0, np.uint8)
+
+    def _start_lanes(self, library: Path) -> None:
+        """In place of any that it has. Only the memory stays."""
+        self._end_lanes()
+        self._library = ctypes.CDLL(str(library))
+        for name, (result, *arguments) in _SIGNATURES.items():
+            function = getattr(self._library, name)
+            function.restype, function.argtypes = result, arguments
+        create = self._library.lane_create
+        self._lanes = [create(self._bytes.ctypes.data, self._bytes.size) for _ in self._turns]
+        self._rung: set[int] = set()  # Since all the lanes were last seen idle.
+
+    def _end_lanes(self) -> None:
         while self._lanes:
             with self._turns[len(self._lanes) - 1]:
                 self._library.lane_destroy(self._lanes.pop())
-        self._bytes = np.empty(0, np.uint8)
 
     def _latest(self) -> int:
         return max(self._call("lane_now", lane) for lane in range(len(self._lanes)))

@@ -18,11 +18,15 @@ _LIBRARY_FLAGS = (
     # The process that loads the library may already hold an older C++ runtime.
     *("-LDFLAGS", "-shared -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
 )
+_QUICK_BUILD = ("-MAKEFLAGS", "OPT_FAST=-O0")  # Code that traces takes minutes to optimise.
 
 
-def verilated_library(sources: Mapping[str, str], *, top: str, prefix: str, what: str) -> Path:
+def verilated_library(
+    sources: Mapping[str, str], *, top: str, prefix: str, what: str, waves: bool = False
+) -> Path:
     """A shared library in which the module `top` is the class `prefix`."""
-    return verilated(sources, _LIBRARY_FLAGS, top=top, prefix=prefix, what=what)
+    flags = [*_LIBRARY_FLAGS, *([*fst_flags(), *_QUICK_BUILD] if waves else ())]
+    return verilated(sources, flags, top=top, prefix=prefix, what=what)
 
 
 def verilated(
@@ -63,3 +67,15 @@ def verilated(
 
     key = cache.content_key(*machine, *flags, top, prefix, *sources.values())
     return cache.cached("verilated", key, build) / _PRODUCT
+
+
+def fst_flags() -> list[str]:
+    """Verilator's FST writer needs two libraries that its packages do not bring."""
+
+    def install(folder: Path) -> None:
+        what = "LZ4 and zlib from conda-forge"
+        programs.download(["lz4-c", "zlib"], folder, cache.entry("programs", "fst"), what=what)
+
+    prefix = cache.cached("programs", "fst", install)
+    linking = f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"
+    return ["--trace-fst", "-CFLAGS", f"-I{prefix}/include", "-LDFLAGS", linking]

@@ -8,6 +8,9 @@
 #include "isa.h"
 #include "lane_state.h"
 #include "line.h"
+#ifdef WAVES
+#include "verilated_fst_c.h"
+#endif
 
 // An AXI4 subordinate. It books its time for each burst when it gets the address, so reads and
 // writes share one bandwidth. A read's beat comes `latency` after its turn, and a write's is taken
@@ -111,6 +114,14 @@ class Lane {
 
   ~Lane() { lane_.final(); }
 
+#ifdef WAVES
+  // Until the lane is destroyed.
+  void record_waves(const char* path) {
+    lane_.trace(&waves_, 99);
+    waves_.open(path);
+  }
+#endif
+
   void attach(Line* line) {
     line_.reset(line);
     reset();
@@ -168,6 +179,9 @@ class Lane {
 
   static VerilatedContext* single_threaded(VerilatedContext& context) {
     context.threads(1);
+#ifdef WAVES
+    context.traceEverOn(true);
+#endif
     return &context;
   }
 
@@ -188,14 +202,22 @@ class Lane {
 #else
     lane_.clk = 0;
     lane_.eval();
+    dump();
     memory_.sample(lane_);
     lane_.clk = 1;
     lane_.eval();
+    dump();
 #endif
     memory_.drive(lane_);
     now_ = was_busy && lane_.busy ? now_ + 1 : 0;
     if (!lane_.at_sync) release_ = kLanes == 1 ? 0 : kUnreleased;
     drive_barrier();
+  }
+
+  void dump() {
+#ifdef WAVES
+    if (waves_.isOpen()) waves_.dump(edges_++);
+#endif
   }
 
   void drive_barrier() { lane_.all_at_sync = lane_.at_sync && now_ >= release_; }
@@ -205,9 +227,17 @@ class Lane {
   Memory memory_;
   std::unique_ptr<Line> line_;
   uint64_t now_ = 0, release_ = kUnreleased;
+#ifdef WAVES
+  VerilatedFstC waves_;
+  uint64_t edges_ = 0;
+#endif
 };
 
 #include "lane.h"
 
 // Gives the units to a lane that was built without them. The lane then owns `line`.
 EXPORT void lane_attach(Lane* lane, Line* line) { lane->attach(line); }
+
+#ifdef WAVES
+EXPORT void lane_record_waves(Lane* lane, const char* path) { lane->record_waves(path); }
+#endif

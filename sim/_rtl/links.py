@@ -1,10 +1,14 @@
 """The links that run the exported Verilog under a C++ clock loop: `rtl` and `verilator`."""
 
 import ctypes
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from ...drivers._host import cache, native
+from ...drivers._host import DeviceError, atomic_write, cache, native
 from ...drivers._runtime import isa_header
 from ...rtl import Config
 from ...rtl._lane import UNIT_MODULE
@@ -24,7 +28,40 @@ _LINE_FLAGS = ("-O2", "-march=native", "-fno-strict-aliasing", "-fvisibility=hid
 _UNITS = "units.h"
 
 
-class VerilatorLink(NativeLink):
+class _VerilogLink(NativeLink):
+    _is_recording = False
+
+    @contextmanager
+    def record_waves(self, path: Path) -> Iterator[None]:
+        """Meanwhile the lanes are others, whole under Verilator. No job needs what one has left."""
+        if self._is_recording:
+            raise ValueError("this device is recording waves already")
+        if path.suffix.lower() == ".vcd":
+            raise ValueError(f"waves are written as FST; name the file {path.stem}.fst")
+        library = build_lane(design_file(self._config).read_text(), self._config, waves=True)
+        with tempfile.TemporaryDirectory(prefix="cgla-") as folder:
+            dump, fault = Path(folder, "waves.fst"), None
+            self._start_lanes(library)
+            self._library.lane_record_waves(ctypes.c_void_p(self._lanes[0]), bytes(dump))
+            self._is_recording = True
+            try:
+                yield
+            except DeviceError as error:
+                fault = error
+            finally:
+                self._is_recording = False
+                if self._lanes:  # Or else the link has been closed.
+                    self._start_plain_lanes()
+            with dump.open("rb") as made, atomic_write(path) as kept:
+                shutil.copyfileobj(made, kept)
+        if fault:
+            raise fault
+
+    def _start_plain_lanes(self) -> None:
+        self._start_lanes(self._build(self._config))
+
+
+class VerilatorLink(_VerilogLink):
     """All of the lane under Verilator: several times slower, but it takes any Verilog."""
 
     _SLICE_UNIT_CLOCKS = 1 << 19
@@ -34,17 +71,27 @@ class VerilatorLink(NativeLink):
         return build_lane(design_file(config).read_text(), config)
 
 
-class RtlLink(NativeLink):
+class RtlLink(_VerilogLink):
     """The lane's head under Verilator, and its units' netlist in the `line` package's vectors."""
 
     _SLICE_UNIT_CLOCKS = 1 << 21
 
     def __init__(self, config: Config, *, memory_bytes: int = MEMORY_BYTES) -> None:
-        create = ctypes.CDLL(str(build_line(design_file(config).read_text()))).line_create
-        create.restype = ctypes.c_void_p
+        self._create_line = ctypes.CDLL(
+            str(build_line(design_file(config).read_text()))
+        ).line_create
+        self._create_line.restype = ctypes.c_void_p
         super().__init__(config, memory_bytes=memory_bytes)
+        self._attach_lines()
+
+    def _start_plain_lanes(self) -> None:
+        super()._start_plain_lanes()
+        self._attach_lines()
+
+    def _attach_lines(self) -> None:
         for lane in self._lanes:
-            self._library.lane_attach(*map(ctypes.c_void_p, (lane, create(config.units))))
+            units = self._create_line(self._config.units)
+            self._library.lane_attach(*map(ctypes.c_void_p, (lane, units)))
 
     @staticmethod
     def _build(config: Config) -> Path:
@@ -52,13 +99,13 @@ class RtlLink(NativeLink):
         return build_lane(head, config, "#define SEPARATE_LINE\n")
 
 
-def build_lane(verilog: str, config: Config, defines: str = "") -> Path:
+def build_lane(verilog: str, config: Config, defines: str = "", *, waves: bool = False) -> Path:
     """A library that runs the lane in `verilog`."""
     sources = {"cgla.v": verilog, "isa.h": isa_header(config)} | lane_headers()
     sources |= sources_beside(__file__, "line/line.h", "harness.cpp")
-    sources["harness.cpp"] = defines + sources["harness.cpp"]
-    what = f"a lane of {config.units} units"
-    return verilated_library(sources, top=LANE_MODULE, prefix="Vlane", what=what)
+    sources["harness.cpp"] = defines + "#define WAVES\n" * waves + sources["harness.cpp"]
+    what = f"a lane of {config.units} units" + " for waves" * waves
+    return verilated_library(sources, top=LANE_MODULE, prefix="Vlane", what=what, waves=waves)
 
 
 def build_line(design: str) -> Path:

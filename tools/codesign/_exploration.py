@@ -14,6 +14,7 @@ from rich.console import Console
 
 from ...drivers._host import CglaError, atomic_write, check_writable
 from ...drivers._recording import Trace
+from ...drivers._runtime import MemoryClocks, MemorySpeed
 from ...rtl import Config
 from . import _area
 from ._energy import Power
@@ -28,6 +29,7 @@ TABLE, PAGE, POINTS = "results.csv", "index.html", "points"
 class Design:
     config: Config
     memory_gbps: float = math.inf
+    memory_latency: int = MemorySpeed().latency
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,11 @@ class Result:
     total_pdp_j: float
     luts: int
     pareto: bool = False
+    memory_latency: int
+
+    @property
+    def memory(self) -> tuple[float, int]:
+        return self.memory_gbps, self.memory_latency
 
     def dominates(self, other: "Result") -> bool:
         own, theirs = ((each.seconds, each.pdp_j, each.luts) for each in (self, other))
@@ -67,15 +74,12 @@ class Exploration:
     ) -> list[Result]:
         """Write the table into `folder`, and return it."""
         workload, start = Workload.of(self.trace), time.monotonic()
+        points = [self._point(design) for design in designs]
         try:
             (folder / POINTS).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise CglaError(f"cannot write {folder}: {error.strerror}; choose another") from error
         check_writable(folder / TABLE)
-        points = [
-            Point(design.config, design.memory_gbps * 1e3 / self.clock_mhz, self.backend)
-            for design in designs
-        ]
         counts: list[int] = []
         console = Console(stderr=True)
         with progress.Progress(
@@ -95,6 +99,14 @@ class Exploration:
         _write_table(results, folder / TABLE)
         return results
 
+    def _point(self, design: Design) -> Point:
+        memory = MemorySpeed(1000 * design.memory_gbps / self.clock_mhz, design.memory_latency)
+        try:
+            MemoryClocks.of(memory, design.config, design.config.lanes)
+        except ValueError as error:
+            raise CglaError(f"invalid configuration: {error}") from error
+        return Point(design.config, memory, self.backend)
+
     def _result(self, design: Design, cost: Cost) -> Result:
         config, seconds = design.config, lane_seconds(cost.cycles, self.clock_mhz)
         total_seconds = seconds + self.trace.host_seconds
@@ -105,6 +117,7 @@ class Exploration:
             lmm_kb=config.lmm_kb,
             bus_bits=config.bus_bits,
             memory_gbps=design.memory_gbps,
+            memory_latency=design.memory_latency,
             **cost._asdict(),
             seconds=seconds,
             pdp_j=energy.total,
@@ -117,10 +130,10 @@ class Exploration:
 
 
 def with_front(results: Sequence[Result]) -> list[Result]:
-    """Mark each result that no other beats. Memory is a given, so each cap has its own front."""
+    """Mark each result that no other beats. Memory is a given, so each speed has its own front."""
 
     def is_beaten(own: Result) -> bool:
-        return any(r.memory_gbps == own.memory_gbps and r.dominates(own) for r in results)
+        return any(r.memory == own.memory and r.dominates(own) for r in results)
 
     return [replace(result, pareto=not is_beaten(result)) for result in results]
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...drivers._runtime import MemorySpeed
 from . import _area
 from ._exploration import Exploration, Result
 from ._findings import clock_source
@@ -15,6 +16,7 @@ _COLUMNS = {
     "lmm_kb": Column("LMM KB", "d"),
     "bus_bits": Column("Bus bits", "d"),
     "memory_gbps": Column("Memory GB/s", "g"),
+    "memory_latency": Column("Latency", "d"),
     "cycles": Column("Clocks", ","),
     "seconds": Column("Seconds", ".3g"),
     "pdp_j": Column("PDP J", ".3g"),
@@ -58,11 +60,18 @@ def write(exploration: Exploration, results: Sequence[Result], title: str, path:
 
 
 def _name(result: Result) -> str:
-    memory = f" and {result.memory_gbps:g} GB/s" if math.isfinite(result.memory_gbps) else ""
+    memory = f" and {speed}" if (speed := _memory(*result.memory)) else ""
     return (
         f"{result.lanes} lane{'s' * (result.lanes > 1)} of {result.units} units with"
         f" {result.lmm_kb} KB on a {result.bus_bits}-bit bus{memory}"
     )
+
+
+def _memory(gbps: float, latency: int) -> str:
+    """Empty for the default."""
+    parts = [f"{gbps:g} GB/s"] if math.isfinite(gbps) else []
+    parts += [f"a latency of {latency}"] if latency != MemorySpeed().latency else []
+    return " at ".join(parts)
 
 
 def _scatter(results: Sequence[Result], field: str, title: str) -> Figure:
@@ -81,9 +90,9 @@ def _scatter(results: Sequence[Result], field: str, title: str) -> Figure:
         }
 
     data = [series("beaten", [r for r in results if not r.pareto], color=GREY, size=6, opacity=0.6)]
-    for index, cap in enumerate(sorted({result.memory_gbps for result in results})):
-        front = [result for result in results if result.pareto and result.memory_gbps == cap]
-        name = f"front at {cap:g} GB/s" if math.isfinite(cap) else "front, with no cap on memory"
+    for index, memory in enumerate(sorted({result.memory for result in results})):
+        front = [result for result in results if result.pareto and result.memory == memory]
+        name = f"front, with {_memory(*memory) or 'no cap on memory'}"
         data.append(series(name, front, color=COLOURS[index % len(COLOURS)], size=10))
     return figure(
         data, height=440, xaxis=log_axis("The lane's seconds, projected"), yaxis=log_axis(title)

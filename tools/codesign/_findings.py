@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from ...drivers._recording import Costs, Profile, Row
+from ...drivers._runtime import MemorySpeed
+from ...rtl import Config
 
 _CLOCK_SOURCES = {
     "model": "predicted by the model",
@@ -15,6 +17,21 @@ _TRANSFERS = ("conf", "regv", "load", "drain")
 
 def clock_source(backend: str) -> str:
     return _CLOCK_SOURCES.get(backend, f"measured on {backend}")
+
+
+def lanes_clause(config: Config) -> str:
+    return (
+        f"{config.lanes} lane{'s' * (config.lanes > 1)} of {config.units} units with"
+        f" {config.lmm_kb} KB and a {config.bus_bits}-bit bus"
+    )
+
+
+def memory_clause(profile: Profile) -> str:
+    """Empty for the default memory."""
+    parts = [f"{profile.memory_gbps:g} GB/s"] if profile.memory_gbps else []
+    if profile.memory_latency not in (None, MemorySpeed().latency):
+        parts.append(f"a latency of {profile.memory_latency} clocks")
+    return f", with memory of {' and '.join(parts)}" if parts else ""
 
 
 def lane_seconds(cycles: int, clock_mhz: float) -> float:
@@ -72,8 +89,9 @@ def limit(costs: Costs) -> str:
 
 
 def label(row: Row) -> str:
-    shape = f"{row.m}×{row.n}×{row.k}"  # noqa: RUF001
-    return " ".join(filter(None, (row.op, row.type, shape, row.stage)))
+    sizes = (row.m, row.n, row.k) if row.call_macs else (row.n, row.k)
+    shape = "×".join(map(str, sizes))  # noqa: RUF001
+    return " ".join(filter(None, (row.name, row.type, shape, row.stage)))
 
 
 def bottleneck(profile: Profile, clock_mhz: float) -> str:

@@ -1,24 +1,20 @@
-"""The clocks and the traffic of a trace's calls on one design."""
+"""The clocks and the traffic of a trace's graphs on one design."""
 
-import math
+import functools
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from ...drivers import Device, open_device
-from ...drivers._compiler import plan_matmul
-from ...drivers._ggml import kernels
+from ...drivers import Counters, Link
+from ...drivers._compiler import Binding, Machine, Runner, Strided, plan
 from ...drivers._host import CglaError
-from ...drivers._recording import MATMUL, Op, Trace
-from ...drivers._runtime import Job
-from ...drivers.kernels._matmul_types import MATMUL_TYPES
+from ...drivers._recording import Op, Placed, Trace, placed_as_text, placed_from_text
+from ...drivers._runtime import Buffer, Executor, MemorySpeed, aligned
 from ...rtl import Config
-from ...sim._model import time_list
-from ._planning import PlanningDevice
-
-MOST_MACS, MOST_MATRICES, MOST_VALUES = 1 << 40, 1 << 16, 1 << 28  # Of one call.
+from ...sim._rtl import RtlLink
+from ._op_graphs import check_op, op_graph
 
 
 class Cost(NamedTuple):
@@ -28,108 +24,75 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Workload:
-    """A trace's calls on the lane: each op once, and the order in which they ran."""
+    """A trace's distinct graphs, as text for Dask to carry, or else its ops on the lane."""
 
+    graphs: str
     ops: tuple[Op, ...]
-    order: tuple[int, ...]
+    counts: tuple[int, ...]  # How often each ran.
 
     @classmethod
     def of(cls, trace: Trace) -> "Workload":
-        numbers = {op: n for n, op in enumerate(op for op in trace.ops if op.where == "lane")}
-        if not numbers:
+        if trace.runs:
+            text, order = placed_as_text(trace.runs)
+            return cls(text, (), tuple(Counter(order).values()))
+        ops = {op: calls for op, calls in trace.ops.items() if op.where == "lane"}
+        if not ops:
             raise CglaError("nothing in the trace ran on the lane; record another")
-        for op in numbers:
-            _check(op)
-        return cls(tuple(numbers), tuple(numbers[op] for op in trace.calls if op in numbers))
+        for op in ops:
+            check_op(op)
+        return cls("", tuple(ops), tuple(ops.values()))
 
 
 @dataclass(frozen=True)
 class Point:
     config: Config
-    bytes_per_clock: float = math.inf  # What the memory gives all lanes together.
+    memory: MemorySpeed = MemorySpeed()  # noqa: RUF009
     backend: str = "model"
 
 
 def cost(workload: Workload, point: Point) -> Cost:
-    """As in the driver, a lane is configured only if its last job had another program."""
-    jobs = [_jobs(op, point.config) for op in workload.ops]
-    held = [0] * point.config.lanes
-
-    def configure(job: Job) -> tuple[bool, ...]:
-        """Whether each of the job's lanes already was."""
-        lanes, program = len(job.lists), id(job.image)
-        before, held[:lanes] = held[:lanes], [program] * lanes
-        return tuple(each == program for each in before)
-
-    calls = Counter((number, tuple(map(configure, jobs[number]))) for number in workload.order)
-    cycles = bytes_moved = 0
-    for (number, states), count in calls.items():
-        if point.backend == "model":
-            parts = [_predicted(*pair, point) for pair in zip(jobs[number], states, strict=True)]
-        else:
-            parts = [_measured(workload.ops[number], all(states[0]), point)]
-        cycles += count * sum(part.cycles for part in parts)
-        bytes_moved += count * sum(part.bytes_moved for part in parts)
+    """A ring's clocks do not depend on the rings before it."""
+    machine, cycles, bytes_moved = Machine(point.config, point.memory), 0, 0
+    with _explained(point.config):
+        graphs = _parsed(workload.graphs) or [op_graph(op, point.config) for op in workload.ops]
+        plans = [plan(each.graph, machine) for each in graphs]
+    if point.backend == "model":
+        rings = list(map(Placed.predicted, graphs, plans))
+    else:
+        with closing(RtlLink(point.config)) as link:
+            link.simulate_memory(point.memory)
+            rings = [_measured(each, link) for each in graphs]
+    for counters, count in zip(rings, workload.counts, strict=True):
+        cycles += count * counters.cycles
+        bytes_moved += count * (counters.bytes_in + counters.bytes_out)
     return Cost(cycles, bytes_moved)
 
 
-def _predicted(job: Job, configured: tuple[bool, ...], point: Point) -> Cost:
-    """Lanes run like lists side by side, so each that works gets an equal share of the memory."""
-    share = point.bytes_per_clock / len(job.lists)
-    timings = [
-        time_list(commands.words[job.setup if is_configured else 0 :], point.config, share)
-        for commands, is_configured in zip(job.lists, configured, strict=True)
-    ]
-    return Cost(max(each.cycles for each in timings), sum(each.bytes_moved for each in timings))
+@functools.lru_cache(maxsize=1)
+def _parsed(text: str) -> list[Placed]:
+    return placed_from_text(text) if text else []
 
 
-def _measured(op: Op, is_configured: bool, point: Point) -> Cost:
-    with open_device(point.backend, **point.config.as_dict()) as device:
-        if is_configured:
-            _run_on_zeros(device, op)
-        before = device.counters
-        _run_on_zeros(device, op)
-        counters = device.counters - before
-    return Cost(counters.cycles, counters.bytes_in + counters.bytes_out)
+def _measured(placed: Placed, link: Link) -> Counters:
+    """On whatever is in memory. A kernel clamps the indices of its gathers."""
+    graph, sizes, offsets = placed.graph, Counter[int](), []
+    for (buffer, layout), offset in zip(graph.views, placed.offsets, strict=True):
+        extent = Strided(0, layout).extent
+        offsets.append(aligned(-extent.start) + offset)
+        sizes[buffer] = max(sizes[buffer], offsets[-1] + extent.stop)
+    buffers = [Buffer(sizes[number], may_stream=False) for number in range(max(sizes) + 1)]
+    executor = Executor(link)
+    binding = Binding(buffers, offsets, [None] * len(graph.calls))
+    Runner(executor).run(graph, binding, on_start=lambda: None)
+    return executor.counters
 
 
-def _run_on_zeros(device: Device, op: Op) -> None:
-    """No clock depends on the values."""
-    if op.op != MATMUL:
-        kernels.apply(device, op, [np.zeros(shape, np.float32) for shape in op.shapes])
-        return
-    type = MATMUL_TYPES[op.type]
-    w = np.zeros((*op.w_batch, op.m, op.k // type.block_values * type.block_items), type.dtype)
-    device.matmul(w, np.zeros((*op.batch, op.n, op.k), np.float32), op.type)
-
-
-def _jobs(op: Op, config: Config) -> list[Job]:
-    if op.op == MATMUL:  # Planned directly, since packing its zeros would take long.
-        type, batch = MATMUL_TYPES[op.type], math.prod(op.w_batch)
-        rows = op.n * math.prod(op.batch) // batch
-        return [plan_matmul(type, config, batch=batch, m=op.m, n=rows, k=op.k).job]
-    device = PlanningDevice(config)
+@contextmanager
+def _explained(config: Config) -> Iterator[None]:
     try:
-        _run_on_zeros(device, op)
-    except (ValueError, TypeError, IndexError) as error:
+        yield
+    except (ValueError, TypeError, LookupError, AssertionError, ArithmeticError) as error:
         raise CglaError(
-            f"{config.units} units with {config.lmm_kb} KB cannot run the trace's {op.op}"
-            f" ({error}); sweep other values, or record the trace again"
+            f"{config.units} units with {config.lmm_kb} KB cannot run the trace ({error});"
+            " sweep other values, or record the trace again"
         ) from error
-    return device.jobs
-
-
-def _check(op: Op) -> None:
-    type = MATMUL_TYPES.get(op.type)
-    is_matmul = op.op == MATMUL and type and op.k % type.block_values == 0
-    if not is_matmul and op.op not in kernels.NAMES:
-        raise CglaError(
-            f"the lane has no kernel for the trace's {op.op!r} of {op.type!r} with K={op.k};"
-            " record the trace again"
-        )
-    sizes = op.call_macs / MOST_MACS, math.prod(op.w_batch) / MOST_MATRICES
-    if max(*sizes, sum(map(math.prod, op.shapes)) / MOST_VALUES) > 1:
-        raise CglaError(
-            f"the trace has a {op.op} that is over the limit of a sweep; record it with a smaller"
-            " batch"
-        )

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
 from pathlib import Path
 
-from ...drivers._recording import Op, Row
+from ...drivers._recording import Row
 from ...drivers._runtime import PHASES
 from . import _findings, _report_charts
 from ._findings import bus_use, lane_seconds
@@ -32,6 +31,9 @@ _TOTALS: Sequence[tuple[str, str, _Measure]] = (
     ("MACs on the host", ",", lambda run: run.profile.macs.host),
     ("Bytes moved", ",", lambda run: run.profile.bytes_moved),
     ("Bytes of padding saved", ",", lambda run: run.profile.padding_saved),
+    ("Rings", ",", lambda run: run.profile.rings),
+    ("Bytes sent over the link", ",", lambda run: run.profile.bytes_sent),
+    ("Bytes read over the link", ",", lambda run: run.profile.bytes_received),
     ("Seconds in all, projected", ".3g", lambda run: run.seconds()),
     ("Seconds of the lane", ".3g", lambda run: lane_seconds(run.profile.cycles, run.clock_mhz)),
     ("Seconds of the program", ".3g", lambda run: run.profile.seconds.program),
@@ -45,7 +47,7 @@ _TOTALS: Sequence[tuple[str, str, _Measure]] = (
     ("DRAM traffic (J)", ".3g", lambda run: run.energy().dram),
 )
 _IDENTITY: Sequence[tuple[Column, Callable[[Row], str | float]]] = (
-    (Column("Op"), lambda row: row.op),
+    (Column("Op"), lambda row: row.name),
     (Column("Type"), lambda row: row.type),
     (Column("M", ","), lambda row: row.m),
     (Column("N", ","), lambda row: row.n),
@@ -75,8 +77,7 @@ def findings(runs: Sequence[Run]) -> Iterator[str]:
         yield f"{letter} is {run.name}. {bottleneck}" if len(runs) > 1 else bottleneck
         yield (
             f"{profile.cycles:,} clocks, {_findings.clock_source(profile.backend)}, on"
-            f" {config.lanes} lane{'s' * (config.lanes > 1)} of {config.units} units with"
-            f" {config.lmm_kb} KB and a {config.bus_bits}-bit bus."
+            f" {_findings.lanes_clause(config)}{_findings.memory_clause(profile)}."
             f" {_findings.time_estimate(profile, run.clock_mhz)}."
             f" {energy.total:.3g} J projected: lane {energy.lane:.3g} J, host {energy.host:.3g} J,"
             f" DRAM {energy.dram:.3g} J."
@@ -157,7 +158,7 @@ def _ops(run: Run) -> Table:
 
 def _compared_ops(first: Run, second: Run) -> Table:
     def by_op(run: Run) -> dict[tuple[object, ...], Row]:
-        return {tuple(getattr(r, field.name) for field in fields(Op)): r for r in run.profile.ops}
+        return {row.identity: row for row in run.profile.ops}
 
     a, b = by_op(first), by_op(second)
     rows = []

@@ -130,5 +130,5 @@ def _cost(code_key: str, workload: Workload, point: Point) -> Cost:
 @functools.cache
 def _code_key() -> str:
     """Changes with any source that could change a cost."""
-    own = [Path(__file__).with_name(name).read_bytes() for name in ("_point.py", "_planning.py")]
+    own = [Path(__file__).with_name(name).read_bytes() for name in ("_point.py", "_op_graphs.py")]
     return cache.content_key(cache.code_key(rtl, drivers, sim), *own)

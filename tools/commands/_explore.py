@@ -32,6 +32,7 @@ def explore(
     lmm_kb: Annotated[str | None, _axis("Local memory of each unit, in KB.")] = None,
     bus_bits: Annotated[str | None, _axis("Width of each lane's memory bus.")] = None,
     memory_gbps: Annotated[str, _axis("GB/s that all lanes share, or inf for no cap.")] = "inf",
+    memory_latency: Annotated[str, _axis("Clocks that memory takes to answer.")] = "32",
     backend: Annotated[
         str, typer.Option(help="model predicts the clocks; rtl measures them.", metavar="NAME")
     ] = "model",
@@ -57,12 +58,13 @@ def explore(
         raise CglaError(f"--memory-gbps must be at least 0.001, not {memory_gbps}")
     if backend not in _BACKENDS:
         raise CglaError(f"--backend must be {' or '.join(_BACKENDS)}, not {backend!r}")
-    if backend != "model" and caps != [math.inf]:
-        raise CglaError("the RTL's memory has no cap; leave out --memory-gbps or --backend")
-    if (count := len(caps) * math.prod(map(len, axes.values()))) > MOST_POINTS:
+    memories = list(itertools.product(caps, _values("memory_latency", memory_latency, int)))
+    if (count := len(memories) * math.prod(map(len, axes.values()))) > MOST_POINTS:
         raise CglaError(f"that is {count:,} points, and the limit is {MOST_POINTS:,}; give fewer")
     grid = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
-    designs = [Design(LaneOptions().config(**fields), cap) for fields in grid for cap in caps]
+    designs = [
+        Design(LaneOptions().config(**fields), *each) for fields in grid for each in memories
+    ]
 
     protect_inputs([trace, energy], outputs=[output / TABLE, output / PAGE])
     exploration = Exploration(

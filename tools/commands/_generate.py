@@ -54,7 +54,8 @@ def generate(
     """Continue a prompt, with llama.cpp's matmuls on the lane."""
     from ...drivers._host import CglaError
     from ...drivers._models import llama, llama_models
-    from .._serving import RunOptions, serving
+    from .._run_options import RunOptions
+    from .._serving import serving
 
     if not prompt:
         raise CglaError("the prompt is empty; give some text to continue")

@@ -9,6 +9,7 @@ from .. import _options
 
 
 def report(
+    context: typer.Context,
     profile: Annotated[
         Path, typer.Argument(help="A file from --profile.", metavar="PROFILE", readable=False)
     ],
@@ -40,10 +41,12 @@ def report(
         )
     power = Power.load(energy)
     is_ambiguous = other and other.name == profile.name
-    runs = [
-        Run(str(path) if is_ambiguous else path.name, Profile.load(path), power, clock_mhz)
-        for path in paths
-    ]
+    source = context.get_parameter_source("clock_mhz")
+    is_clock_given, runs = source is not None and source.name != "DEFAULT", []
+    for path in paths:
+        loaded = Profile.load(path)
+        clock = clock_mhz if is_clock_given else loaded.clock_mhz or clock_mhz
+        runs.append(Run(str(path) if is_ambiguous else path.name, loaded, power, clock))
     if output:
         _report.write(runs, output)
     print("\n".join(_report.findings(runs)).encode(errors="replace").decode())

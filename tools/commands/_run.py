@@ -1,12 +1,16 @@
 """`cgla run`."""
 
+import os
 import shutil
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .. import _options
 from .._lane_options import LaneOptions, with_lane_options
+
+if TYPE_CHECKING:
+    from ...drivers import Device
 
 SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
 PATIENCE = 7 * 24 * 3600  # Seconds. The program may be a server, or be waiting for its user.
@@ -24,10 +28,12 @@ def run(
     perfetto: _options.PerfettoFile = None,
     check: _options.CheckCount = None,
 ) -> None:
-    """Run your own build of a ggml program, with its matmuls on the lane."""
-    from ...drivers._ggml import Interrupted, launch
+    """Run a ggml program with its ops on the lane, or a script that calls open_device."""
+    from ...drivers._ggml import Interrupted, NotLoaded, launch
     from ...drivers._host import CglaError, programs
-    from .._serving import RunOptions, serving
+    from .._run_options import RunOptions
+    from .._scripts import following
+    from .._serving import serving
 
     name, *arguments = command
     program = shutil.which(name) or programs.find_ggml_program(name)
@@ -36,12 +42,34 @@ def run(
     options = RunOptions(ops=ops, profile=profile, trace=trace, perfetto=perfetto, check=check)
     options.protect(program, *arguments)
     interrupt = None
-    with lane.open() as device, serving(device, options) as server:
+    with (
+        following(lane.arguments(), options) as scripts,
+        _standing_by(lane) as device,
+        serving(device, options, other_devices=scripts.results) as server,
+    ):
+        argv, env = [program, *arguments], os.environ | scripts.env
         try:
-            launch([program, *arguments], server, patience=PATIENCE, pass_interrupt=True)
+            launch(argv, server, patience=PATIENCE, env=env, pass_interrupt=True)
+        except NotLoaded as error:
+            if not scripts.opened_any:
+                raise CglaError(f"{error}, or else call open_device") from None
         except Interrupted as error:
-            if not server.loaded:
+            if not server.loaded and not scripts.opened_any:
                 raise
             interrupt = error  # That is how a server ends, so the run's records are still due.
     if interrupt:
         raise interrupt
+
+
+def _standing_by(lane: LaneOptions) -> "Device":
+    """The device for a ggml program, which leaves a board's port free until it is used."""
+    from ...drivers import Device
+    from .._lent_link import LentLink
+
+    device = lane.open()  # It checks the flags.
+    if lane.backend == "fpga":
+        device.close()
+        link = LentLink.open(lane.given(), lane.port)
+        device = Device(link, lane.backend, clock_mhz=lane.clock_mhz)
+        link.close()
+    return device
