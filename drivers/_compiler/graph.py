@@ -35,6 +35,12 @@ class Graph(NamedTuple):
     views: tuple[View, ...]
     live: frozenset[int]  # The buffers that may be read afterwards.
 
+    @property
+    def written(self) -> set[int]:
+        """The buffers that its calls make or assign to."""
+        arrays = (a for c in self.calls for a in (*c.overwritten, *c.arrays[c.traced.operands :]))
+        return {self.views[array].buffer for array in arrays}
+
 
 def given_arrays(traced: Traced) -> list[int]:
     return [*range(traced.operands), *dict.fromkeys(traced.results)]

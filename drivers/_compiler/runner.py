@@ -1,5 +1,6 @@
 """Runs graphs: plans them, finds memory for their buffers, and hands their jobs to the lanes."""
 
+import gc
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._host import DeviceError
-from .._runtime import Buffer, Counters, Executor, Job, Region
+from .._runtime import Buffer, Counters, Executor, Job, OutOfMemory, Region
 from .costs import Machine
 from .graph import Graph
 from .plan import Plan, plan
@@ -63,14 +64,12 @@ class Runner:
             self.executor.house(buffer)  # It says why not.
 
     def upload(self, buffer: Buffer, data: np.ndarray) -> None:
-        if not buffer.has_home:
-            self.executor.house(buffer)
+        self._house_one(buffer)
         self.executor.write(buffer, 0, data)
 
     def download(self, buffer: Buffer, strided: Strided) -> np.ndarray:
-        self._check_whole([buffer])
-        if not buffer.has_home:
-            self.executor.house(buffer)
+        self.check_whole(buffer)
+        self._house_one(buffer)
         extent, layout = strided.extent, strided.layout
         rows = layout.shape[0] if layout.shape else 1
         if len(extent) > _SPARSE * layout.nbytes and len(extent) > rows * _SHORTEST_READ > 0:
@@ -86,8 +85,13 @@ class Runner:
     def run(self, graph: Graph, binding: Binding, *, on_start: Callable[[], None]) -> None:
         """If a tensor does not fit, nothing has run and `on_start` has not been called."""
         executor = self.executor
-        with executor.timing("pack"):
-            found = plan(graph, Machine(executor.config, executor.memory_speed))
+        try:
+            with executor.timing("pack"):
+                found = plan(graph, Machine(executor.config, executor.memory_speed))
+        except Exception:  # It would fail again, and hold up all later work.
+            self._spoilt.update(binding.buffers[number] for number in graph.written)
+            on_start()
+            raise
         if not found.sections:
             return on_start()
         buffers = dict(enumerate(binding.buffers))
@@ -97,7 +101,11 @@ class Runner:
             else:
                 buffers[view.buffer] = Buffer(view.layout.nbytes, may_stream=True)
         executor.admit(found.job)
-        homes = self._house(found, buffers)
+        try:
+            homes = self._house(found, buffers)
+        except OutOfMemory:
+            self._house_results_first(found, buffers)
+            homes = self._house(found, buffers)
         offsets = binding.offsets + [0] * (len(found.views) - len(graph.views))
         regions = [
             Region(home.address + offset, home.host)
@@ -106,10 +114,8 @@ class Runner:
             for view, offset in zip(found.views, offsets, strict=True)
         ]
         written = [buffers[number] for number in _written(found) & graph.live]
-        spoilt = [buffer for buffer in self._spoilt if buffer in binding.buffers]
-        on_start()
         self._spoilt.update(written)  # Until the job has ended well.
-        self._check_whole(spoilt)
+        on_start()
         self._launch(Launch(found, binding.labels, found.job, regions))
         self._spoilt.difference_update(written)
 
@@ -123,9 +129,36 @@ class Runner:
         for listener in self.listeners:
             listener(Ran(launch, executor.counters - before))
 
-    def _check_whole(self, buffers: list[Buffer]) -> None:
-        if any(buffer in self._spoilt for buffer in buffers):
+    def check_whole(self, buffer: Buffer) -> None:
+        if buffer in self._spoilt:
             raise DeviceError("the work that wrote this tensor did not finish; compute it again")
+
+    def renew(self, buffer: Buffer) -> None:
+        """All of it is about to be assigned to, so an earlier failure no longer matters."""
+        self._spoilt.discard(buffer)
+
+    def _house_one(self, buffer: Buffer, job: Job | None = None) -> None:
+        if not buffer.has_home:
+            try:
+                self.executor.house(buffer, sparing=job)
+            except OutOfMemory:
+                self._progressions.clear()
+                gc.collect()  # A dropped tensor may be in a cycle.
+                self.executor.house(buffer, sparing=job)
+
+    def _house_results_first(self, found: Plan, buffers: dict[int, Buffer]) -> None:
+        """Dropped tensors make way, so that what fits step by step also fits all at once."""
+        live = found.graph.live
+        dropped = [b for n, b in buffers.items() if n not in live and b.address is not None]
+        dropped.sort(key=lambda buffer: buffer.size)
+        for number in sorted(live & frozenset().union(*(s.buffers for s in found.sections))):
+            while not buffers[number].has_home and not buffers[number].may_stream:
+                try:
+                    self._house_one(buffers[number], found.job)
+                except OutOfMemory:
+                    if not dropped:
+                        raise
+                    self.executor.evict(dropped.pop())
 
     def _house(self, found: Plan, buffers: dict[int, Buffer]) -> dict[int, Region]:
         """A buffer that nothing reads afterwards has memory only from its first use to its last."""
@@ -153,7 +186,7 @@ class Runner:
 
     def _progression(self, progression: Progression, count: int) -> Buffer:
         buffer = self._progressions.pop(progression, None)
-        if buffer is None or buffer.size < 4 * count:
+        if buffer is None or buffer.size < 4 * count or buffer.address is None:
             values = (progression.start + progression.step * np.arange(count)).astype(np.int32)
             self.upload(buffer := Buffer(values.nbytes, may_stream=True), values.view(np.uint8))
         if len(self._progressions) == _PROGRESSIONS_KEPT:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...rtl import Config
 from .._host import DeviceError
-from .._runtime import MOST_BYTES, Buffer
+from .._runtime import MOST_BYTES, Buffer, OutOfMemory
 from .arrays import Output, Words
 from .costs import Machine
 from .element_types import as_stored, checked_shape, tensor_type
@@ -151,10 +151,16 @@ class Workspace:
 
     def read(self, tensor: Tensor) -> np.ndarray:
         with self._in_use():
-            self.synchronize()
+            buffer = self._own(tensor).claim.buffer
+            try:
+                self.synchronize()
+            except OutOfMemory:  # To save a tensor and drop it is the way to make room.
+                graph, binding = self._graph()
+                if any(binding.buffers[number] is buffer for number in graph.written):
+                    raise
             if not self._runner or not tensor.size:
                 return np.zeros(tensor.shape, tensor.dtype)
-            return self._runner.download(tensor.claim.buffer, tensor.strided)
+            return self._runner.download(buffer, tensor.strided)
 
     def close(self) -> None:
         with self._lock:
@@ -177,7 +183,7 @@ class Workspace:
         assert self._runner
         try:
             act(self._runner)
-        except DeviceError:
+        except OutOfMemory:
             if not self._pending or self._trials:
                 raise
             self.synchronize()
@@ -217,15 +223,20 @@ class Workspace:
         has_gaps = parameter.kind is Words and value.strides[-1] != value.dtype.itemsize
         if has_gaps or (is_table and not value.strided.layout.is_dense):
             value = value.copy()
-        value.claim.buffer.version += parameter.kind is Output
-        offset, layout = value.strided
+        buffer, (offset, layout) = value.claim.buffer, value.strided
+        if parameter.kind is Output:
+            buffer.version += 1
+            if self._runner and not is_table and layout.nbytes == buffer.size:
+                self._runner.renew(buffer)
+        if self._runner:
+            self._runner.check_whole(buffer)
         if parameter.kind is Words:
             layout = as_words(layout)
             if is_table and layout.tail:
                 raise ValueError(
                     f"the rows of {parameter.name} must be whole words, to be gathered"
                 )
-        return value.claim.buffer, Strided(offset, layout)
+        return buffer, Strided(offset, layout)
 
     def _graph(self) -> tuple[Graph, Binding]:
         buffers: dict[Buffer, int] = {}

@@ -10,13 +10,12 @@ from itertools import pairwise, zip_longest
 import numpy as np
 
 from ...rtl._isa import COMMAND_BYTES, Opcode
-from .._host import DeviceError
 from .commands import CommandList, Job
 from .counters import Counters
 from .forecast import announce_job
 from .lanes import Lanes
 from .link import Link, MemorySpeed
-from .memory import ALIGNMENT, Buffer, Memory, Region, aligned
+from .memory import ALIGNMENT, Buffer, Memory, OutOfMemory, Region, aligned
 from .streaming import Portion, Streamer
 
 _JOBS_KEPT = 64
@@ -66,12 +65,20 @@ class Executor:
         if self.memory.place(buffer):
             return
         if not buffer.may_stream:
-            raise DeviceError(
+            raise OutOfMemory(
                 f"a tensor of {buffer.size:,} bytes does not fit device memory, which has"
-                f" {self.memory.free_bytes:,} free of {self.memory.capacity:,}; drop other tensors,"
+                f" {self.memory.free_bytes:,} free of {self.memory.capacity:,}, at most"
+                f" {self.memory.largest_gap:,} in one piece; drop other tensors,"
                 " or pass arrays, which stream from the host"
             )
         buffer.host = np.zeros(aligned(buffer.size), np.uint8)
+
+    def evict(self, buffer: Buffer) -> None:
+        """Move it from device memory to the host."""
+        host = np.zeros(aligned(buffer.size), np.uint8)
+        host[: buffer.size] = self.read(buffer, 0, buffer.size)
+        buffer.release()
+        buffer.host = host
 
     def write(self, buffer: Buffer, start: int, data: np.ndarray) -> None:
         """`data` is `uint8`."""

@@ -6,9 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._host import DeviceError
+
 ALIGNMENT = 32  # The widest beat, and a command.
 MOST_BYTES = 1 << 31  # Of one buffer: a list's addresses have 32 bits.
 _MOST_STAGING = 16 << 20
+
+
+class OutOfMemory(DeviceError):
+    """Device memory has no room for a buffer that may not stream."""
 
 
 def aligned(size: int) -> int:
@@ -63,6 +69,11 @@ class Memory:
     def free_bytes(self) -> int:
         self._reclaim()
         return sum(stop - start for start, stop in self._gaps)
+
+    @property
+    def largest_gap(self) -> int:
+        self._reclaim()
+        return max((stop - start for start, stop in self._gaps), default=0)
 
     def place(self, buffer: Buffer, *, from_top: bool = False) -> bool:
         """Give `buffer` an address, if any gap holds it."""

@@ -77,3 +77,12 @@ def test_the_registers_that_a_link_reads_keep_their_places():
             assert link.read_register(lane + 8) & 0x1F == 0
     finally:
         link.close()
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_third_partys_link_drives_several_lanes():
+    x = np.random.default_rng(0).standard_normal((200, 128), np.float32)
+    lanes = TINY | {"lanes": 3}
+    with open_device("bare", port="slot0", **lanes) as theirs, open_device(**lanes) as ours:
+        for rows in (x[:30], x):  # The first fits the link's memory, and the second does not.
+            np.testing.assert_array_equal(*(library.softmax(d, rows) for d in (theirs, ours)))
