@@ -1,48 +1,42 @@
-"""Finds what `cgla map` was asked for, maps it, and says how it fills the lane."""
+"""Finds what `cgla map` was asked for, plans it, and says how it fills the lane."""
 
 import ast
 import importlib
 import inspect
+import math
 import re
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from ..drivers._compiler import (
-    BOOL,
-    EXPANDED,
-    FLOAT32,
-    INT32,
-    RESULT,
-    SHARED,
-    SPREAD,
-    THREADS,
-    UINT32,
-    Argument,
-    Kernel,
-    MatmulType,
-    MixedTypes,
-    Program,
-    compile_kernel,
-    dataflows,
-    listing,
-    program,
-)
-from ..drivers._host import CglaError
-from ..drivers.kernels import MappingError, Table, _flash, _layers, _transpose
-from ..drivers.kernels._matmul_types import MATMUL_TYPES
-from ..rtl._config import Config
-from ..rtl._isa import COLUMNS
+import numpy as np
 
-_OPERANDS = {SPREAD: "w", SHARED: "x", RESULT: "y", EXPANDED: "expanded"}
-_TYPES = {"float": FLOAT32, "int": INT32, "uint": UINT32, "bool": BOOL}
-_TABLE_SIZE = 16  # Unless the user gives one.
-_LIBRARY = {name: each for name, each in vars(_layers).items() if isinstance(each, Kernel)}
-_LIBRARY_CONSTANTS = {"per_element": 1 / 384, "epsilon": 1e-5, "activation": _layers.silu}
+from ..drivers._compiler import Kernel, Machine, MixedTypes, Workspace, plan, plan_listing
+from ..drivers._host import CglaError
+from ..drivers.kernels import MappingError, Scalar, Stream, Table, Tensor, library
+from ..rtl import Config
+from ..rtl._isa import COLUMNS
+from .codesign._op_graphs import empty_weights
+
+_TYPES = {"float": "float32", "int": "int32", "uint": "uint32"}
+_TYPES |= {name: name for name in ("bool", "float16", "int8", "uint8", "int16", "uint16")}
+_TABLE_SIZE, _ROW_LENGTH = 16, 384  # Unless the user gives shapes.
+_NOT_OPS = ("matmul", "matmul_types", "upload")
+_ALIASES = {"gated": ("silu", "gate"), "masked_softmax": ("softmax", "mask")}
+_HEADS = "float16[6,1500,64]"
+_EXAMPLES = {  # For operands that are not rows of floats.
+    "attention": {"q": _HEADS, "k": _HEADS, "v": _HEADS},
+    "conv2d": {"x": "float16[1,64,56,56]", "w": "float16[64,64,3,3]"},
+    "fft": {"real": "float[2048,512]", "imag": "float[2048,512]"},
+    "histogram": {"x": "int[1048576]", "bins": "256"},
+    "rope": {"x": "float[2048,64]", "positions": "int[2048]"},
+    "top_k": {"k": "8"},
+}
+_MATMUL = {"m": "768", "n": "256", "k": "768"}
 
 
 def placement(name: str, settings: Sequence[str], config: Config) -> list[str]:
@@ -55,95 +49,116 @@ def placement(name: str, settings: Sequence[str], config: Config) -> list[str]:
 
 
 def _lines(name: str, settings: dict[str, str], config: Config) -> Iterator[str]:
+    workspace = Workspace(config)
+    ops = [each for each in (*library.__all__, *_ALIASES) if each not in _NOT_OPS]
+    types = library.matmul_types(Workspace(Config()))
     if ":" in name:
-        return _kernel(_users_kernel(name), settings, {}, config)
-    if name in _LIBRARY:
-        return _kernel(_LIBRARY[name], settings, _LIBRARY_CONSTANTS, config)
-    fixed = {"attention": _attention, "transpose": _transposition}
-    if name not in fixed and name.lower() not in MATMUL_TYPES:
-        names = ", ".join([*_LIBRARY, *fixed, *MATMUL_TYPES])
+        kernel = _users_kernel(name)
+        title, results = (
+            f"{kernel.name}, from {kernel.origin}",
+            _kernel(workspace, kernel, settings),
+        )
+    elif name in ops:
+        title, results = f"{name}, from the library", _op(workspace, name, settings)
+    elif name.lower() in types:
+        title, results = f"{name.lower()} matmul", _matmul(workspace, name.lower(), settings)
+    else:
+        names = ", ".join([*ops, *types])
         raise CglaError(
             f"there is no kernel {name}; give FILE.py:NAME, MODULE:NAME or one of {names}"
         )
-    if settings:
-        raise CglaError(f"{name} has no arguments to set; drop {next(iter(settings))}")
-    return fixed[name](config) if name in fixed else _matmul(MATMUL_TYPES[name.lower()], config)
-
-
-def _kernel(
-    kernel: Kernel, settings: dict[str, str], defaults: dict[str, Any], config: Config
-) -> Iterator[str]:
-    arrays, constants = _arguments(kernel, settings, defaults)
-    try:
-        compiled = compile_kernel(kernel, arrays, constants, config)
-    except MixedTypes as error:
-        raise CglaError(
-            f"cannot map {kernel.name}: {error}, or mark an array of integers, as in"
-            f" {arrays[0].name}=int"
-        ) from error
-    longest, together = (
-        min(segment.most_trips for segment in segments)
-        for segments in (compiled.segments(sys.maxsize), compiled.segments(1))
-    )
-    yield f"{kernel.name}, from {kernel.origin}"
-    yield from listing(compiled.mapping, lambda array: array.removeprefix(f"{kernel.name} "))
-    yield from _lane(config)
-    yield f"Each half of each column takes its own row: {_rows(config)} rows at once."
-    if compiled.line_origin:
-        yield f"`upstream` lays up to {config.units} rows, the last axis but one, down the line."
-    if len(compiled.segments(1)) > 1:
-        yield "The passes need more steps than a column has, so each is a job of its own."
-    elif len(compiled.mapping.passes) > 1:
-        yield f"Rows of up to {together} stay in the LMM from pass to pass."
-    yield f"A row longer than {longest} streams through the LMM's two banks in chunks."
-
-
-def _matmul(type: MatmulType, config: Config) -> Iterator[str]:
-    dataflow = dataflows(type)[1]
-    placed = program(dataflow, config.features, in_chunks=False)
-    clocks = COLUMNS * placed.mapping.passes[-1].schedule.cost[0]
-    yield f"{type.name} matmul. The last pass multiplies, and any before it expand the weights."
-    yield from listing(placed.mapping, lambda array: _OPERANDS[placed.places[array].pointer])
-    yield from _lane(config)
-    yield f"Each half of each column takes its own row of weights: {_rows(config)} rows at once."
-    yield "All meet the same row of activations. Some shapes swap these roles, in the same steps."
-    yield (
-        f"A trip takes {type.trip_values} values of K in {clocks} clocks:"
-        f" {_rows(config) * type.trip_values / clocks:.1f} MACs a clock at most."
-    )
-
-
-def _attention(config: Config) -> Iterator[str]:
-    yield "attention. Its passes: start, scores, maximum, weights, weighted values, and division."
-    yield from _by_address(_flash._program(1 / 8, False, False, config.features))
-    yield from _lane(config)
-    yield f"Each half of each column takes its own query: {_rows(config)} queries at once."
-
-
-def _transposition(config: Config) -> Iterator[str]:
-    yield "transpose. Each trip turns over a square of 2 x 2 in each column."
-    yield from _by_address(_transpose._program(2, config.features))
-    yield from _lane(config)
-
-
-def _by_address(placed: Program) -> Iterator[str]:
-    def address(array: str) -> str:
-        return f"pointer{placed.places[array].pointer}+{placed.places[array].offset}"
-
-    return listing(placed.mapping, address)
-
-
-def _lane(config: Config) -> Iterator[str]:
+    found = plan(workspace.take_graph(), Machine(config))
+    del results  # Until here they were alive, or the graph would leave out their work.
+    if not found.sections:
+        raise CglaError(f"{name} has nothing to compute; give arrays that are not empty")
+    yield title
+    yield from plan_listing(found)
     yield ""
     yield (
         f"The program repeats on {COLUMNS} columns x {config.units} units x {config.lanes}"
         f" {'lane' if config.lanes == 1 else 'lanes'}. The columns take turns, so a step is"
         f" {COLUMNS} clocks."
     )
+    yield f"Each half of each column can take its own row: {_rows(config)} rows at once."
+    clocks = found.timing.counters.cycles
+    rate = f", at {found.macs / clocks:,.1f} MACs a clock" if found.macs else ""
+    yield f"In all it takes {clocks:,} clocks{rate}, predicted by the model."
+
+
+def _kernel(workspace: Workspace, kernel: Kernel, settings: dict[str, str]) -> Any:
+    parameters = kernel.signature.parameters
+    _check_names(kernel.name, settings, parameters)
+    arrays = {}
+    for name, kind in kernel.kinds.items():
+        if parameters[name].kind != inspect.Parameter.VAR_POSITIONAL:
+            arrays[name] = [settings.get(name, "float")]
+        elif name in settings:
+            arrays[name] = re.split(r",(?![^[]*\])", settings[name])
+        else:
+            raise CglaError(f"*{name} needs each array's type; add, say, {name}=float,float")
+        arrays[name] = [(kind, *_type_and_shape(name, text)) for text in arrays[name]]
+
+    given = (
+        shape for each in arrays.values() for kind, _, shape in each if kind is Stream and shape
+    )
+    rows = next(given, _default_rows(workspace.config))
+    defaults = {Stream: rows, Scalar: rows[:-1], Table: (_TABLE_SIZE,)}
+    bound = kernel.signature.bind_partial()
+    for name, parameter in parameters.items():
+        tensors = []
+        for kind, dtype, shape in arrays.get(name, ()):
+            if not shape and kind not in defaults:
+                raise CglaError(f"{name} needs a shape; add, say, {name}=float[64,64]")
+            tensors.append(workspace.empty(shape or defaults[kind], dtype))
+        if parameter.kind == parameter.VAR_POSITIONAL and tensors:
+            bound.arguments[name] = tuple(tensors)
+        else:
+            bound.arguments[name] = tensors[0] if tensors else _constant(parameter, settings)
+    try:
+        return workspace.run(kernel, *bound.args, **bound.kwargs)
+    except MixedTypes as error:
+        raise CglaError(
+            f"cannot map {kernel.name}: {error}, or mark an array of integers, as in"
+            f" {next(iter(arrays))}=int"
+        ) from error
+
+
+def _op(workspace: Workspace, name: str, settings: dict[str, str]) -> Any:
+    settings, rows = dict(settings), _default_rows(workspace.config)
+    if name in _ALIASES:
+        name, operand = _ALIASES[name]
+        name, settings = settings.pop("activation", name), {operand: "float"} | settings
+    if name.endswith("_norm") and (share := settings.pop("per_element", None)):
+        rows = (*rows[:-1], round(1 / float(share)))
+    function: Callable[..., Any] = getattr(library, name)
+    parameters = dict(list(inspect.signature(function).parameters.items())[1:])
+    _check_names(name, settings, parameters)
+    settings, arguments = _EXAMPLES.get(name, {}) | settings, {}
+    for key, parameter in parameters.items():
+        is_operand = "Tensor" in str(parameter.annotation)
+        if is_operand and (key in settings or parameter.default is parameter.empty):
+            dtype, shape = _type_and_shape(key, settings.get(key, "float"))
+            arguments[key] = workspace.empty(shape or rows, dtype)
+        else:
+            arguments[key] = _constant(parameter, settings)
+    return function(workspace, **arguments)
+
+
+def _matmul(workspace: Workspace, type: str, settings: dict[str, str]) -> Tensor:
+    _check_names(type, settings, _MATMUL)
+    m, n, k = map(int, (_MATMUL | settings).values())
+    return library.matmul(
+        workspace, empty_weights(workspace, type, (m, k)), workspace.empty((n, k))
+    )
 
 
 def _rows(config: Config) -> int:
-    return THREADS * config.units * config.lanes
+    return 2 * COLUMNS * config.units * config.lanes
+
+
+def _default_rows(config: Config) -> tuple[int, ...]:
+    """They fill the lane, and `upstream` can lay the last axis but one down its line."""
+    return math.ceil(4 * _rows(config) / config.units), config.units, _ROW_LENGTH
 
 
 def _users_kernel(name: str) -> Kernel:
@@ -168,53 +183,37 @@ def _parsed(settings: Sequence[str]) -> dict[str, str]:
     return dict(setting.split("=", 1) for setting in settings)
 
 
-def _arguments(
-    kernel: Kernel, settings: dict[str, str], defaults: dict[str, Any]
-) -> tuple[tuple[Argument, ...], dict[str, Any]]:
-    parameters = kernel.signature.parameters
-    if unknown := settings.keys() - parameters.keys():
+def _check_names(name: str, settings: Mapping[str, str], known: Mapping[str, Any]) -> None:
+    if unknown := settings.keys() - known.keys():
+        raise CglaError(f"{name} has no argument {min(unknown)}; it has {', '.join(known)}")
+
+
+def _type_and_shape(name: str, text: str) -> tuple[np.dtype, tuple[int, ...]]:
+    found = re.fullmatch(r"(\w+)(?:\[(\d+(?:,\d+)*)\])?", text.replace(" ", ""))
+    if not found or found[1] not in (*_TYPES, *_TYPES.values()):
         raise CglaError(
-            f"{kernel.name} has no argument {min(unknown)}; it has {', '.join(parameters)}"
+            f"{name} is an array; set it to float or int, or with a shape as in float16[8,64], not"
+            f" {text}"
         )
-    arrays, constants = [], {}
-    for name, parameter in parameters.items():
-        if name not in kernel.kinds:
-            constants[name] = _constant(parameter, settings, defaults)
-        elif parameter.kind != parameter.VAR_POSITIONAL:
-            arrays.append(_array(name, kernel.kinds[name], settings.get(name, "float")))
-        elif name in settings:
-            types = enumerate(settings[name].split(","))
-            arrays += (_array(f"{name}[{n}]", kernel.kinds[name], type) for n, type in types)
-        else:
-            raise CglaError(f"*{name} needs each array's type; add, say, {name}=float,float")
-    return tuple(arrays), constants
+    shape = tuple(map(int, found[2].split(","))) if found[2] else ()
+    return np.dtype(_TYPES.get(found[1], found[1])), shape
 
 
-def _array(name: str, kind: type, type: str) -> Argument:
-    found = re.fullmatch(r"(float|int|uint|bool)(?:\[([1-9]\d*)\])?", type)
-    if not found or (found[2] and kind is not Table):
-        choices = "float[SIZE] or int[SIZE]" if kind is Table else "float or int"
-        raise CglaError(f"{name} is a {kind.__name__}; set it to {choices}, not {type}")
-    return Argument(name, kind, _TYPES[found[1]], int(found[2] or _TABLE_SIZE) * (kind is Table))
-
-
-def _constant(
-    parameter: inspect.Parameter, settings: dict[str, str], defaults: dict[str, Any]
-) -> Any:
+def _constant(parameter: inspect.Parameter, settings: Mapping[str, str]) -> Any:
     name = parameter.name
     if name in settings:
         try:
-            return _LIBRARY.get(settings[name]) or ast.literal_eval(settings[name])
+            return ast.literal_eval(settings[name])
         except (SyntaxError, ValueError):
             raise CglaError(f"{name} must be a Python literal, not {settings[name]}") from None
-    if (value := defaults.get(name, parameter.default)) is parameter.empty:
+    if parameter.default is parameter.empty:
         raise CglaError(f"the constant {name} needs a value; add {name}=VALUE")
-    return value
+    return parameter.default
 
 
 def _described(error: Exception, name: str) -> str:
     """With the user's own line, unless the message has it."""
-    if isinstance(error, MappingError):
+    if isinstance(error, MappingError) or (isinstance(error, ValueError) and ":" not in name):
         return str(error)
     stem = name.rpartition(":")[0].removesuffix(".py").replace(".", "/")
     frames = traceback.extract_tb(error.__traceback__)

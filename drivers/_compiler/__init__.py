@@ -10,6 +10,7 @@ from .kernel import Kernel, Scalar, Stream, kernel
 from .language import Value, dot, maximum, minimum, operation, where
 from .nodes import MappingError, MixedTypes
 from .plan import Plan, Section, plan
+from .plan_listing import plan_listing
 from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
 from .runner import Binding, Launch, Ran, Runner
 from .storing import graphs_as_data, graphs_from_data
@@ -60,6 +61,7 @@ __all__ = [
     "minimum",
     "operation",
     "plan",
+    "plan_listing",
     "position",
     "reciprocal",
     "reduce",

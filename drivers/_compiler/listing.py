@@ -16,13 +16,15 @@ _HEADINGS = ("step", "part", "op", "to", "a", "b", "c", "port A", "port B", "fro
 _UNARY = {Op.FADD, Op.FSUB, Op.ADD, Op.SUB, Op.FMAX, Op.FMIN, Op.TO_INT, Op.TO_FP16}  # No b.
 
 
-def listing(mapped: Pass, number: int, label: Callable[[Word], str]) -> Iterator[str]:
-    """`label` gives what to show for a word of the LMM."""
+def listing(mapped: Pass, number: int, label: Callable[[Word], str], unroll: int) -> Iterator[str]:
+    """`label` gives what to show for a word of the LMM. The body does `unroll` trips at once."""
     trip, steps = mapped.schedule.cost
     registers = len(set(mapped.registers.values())) + len(mapped.pinned)
+    together = f", with {unroll} trips at once" if unroll > 1 else ""
     yield (
-        f"Pass {number}: {steps + mapped.setup} of {_isa.STEPS} steps, {trip} in each trip;"
-        f" {registers} of {_isa.REGISTERS} registers"
+        f"Pass {number}: {steps + mapped.setup} of {_isa.STEPS} steps,"
+        f" {trip / unroll:g} in each trip"
+        f"{together}; {registers} of {_isa.REGISTERS} registers"
     )
     for bits, register in mapped.pinned.items():
         yield f"  r{register} holds {_number(bits)} throughout."

@@ -38,6 +38,7 @@ class Section(NamedTuple):
     buffers: frozenset[int]  # Those that it moves.
     written: frozenset[int]
     tiled: Tiled | None
+    arrays: tuple[int, ...]  # The plan's numbers of those that `tiled` has.
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +125,7 @@ def _joined(
         buffers = frozenset(views[array].buffer for array in moved - {IMAGE, NO_ARRAY})
         written = buffers & {views[array].buffer for array in part.work.outputs}
         commands = tuple(map(range, starts, lengths))
-        sections.append(Section(part.calls, commands, buffers, written, part.tiled))
+        sections.append(Section(part.calls, commands, buffers, written, part.tiled, tuple(arrays)))
     image = np.concatenate([np.empty(0, np.uint8), *(job.image for job in images)])
     return Job(tuple(map(CommandList.joined, lists)), image), tuple(sections)
 

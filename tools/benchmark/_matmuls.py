@@ -1,15 +1,16 @@
 """Clocks of single matmuls. They do not depend on the operands' values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...drivers import Counters, Device, open_device
-from ...drivers.kernels._matmul_types import MATMUL_TYPES
-from ...rtl import Config
+from ...drivers._compiler import plan
+from ...drivers._recording import MATMUL, Op
 from ..codesign._findings import clock_source
+from ..codesign._op_graphs import blank_weights, block_values, op_graph
 from ._row import RATE, Row
 
 _IMAX_PEAKS = {"f16": 0.18, "q8_0": 0.70, "q3_k": 1.25, "q6_k": 1.00}  # For each unit in use.
@@ -30,20 +31,23 @@ class Matmul(NamedTuple):
         return f"{self.type.upper()} M={self.m} K={self.k} N={self.n}{heads}"
 
     def weights(self) -> np.ndarray:
-        type = MATMUL_TYPES[self.type]
-        row = self.k // type.block_values * type.block_items
-        return np.zeros((self.batch, self.m, row), type.dtype)
+        return blank_weights(self.type, (self.batch, self.m, self.k))
 
     def run(self, device: Device) -> Counters:
+        """The model's clocks are its plan's, so there it need not run."""
+        if device.backend == "model":
+            batch = 1, self.batch
+            op = Op(MATMUL, self.type, "f32", self.m, self.n, self.k, batch, batch, False, "lane")
+            found = plan(op_graph(op, device.config).graph, device.machine)
+            return replace(found.timing.counters, macs=found.macs)
         before = device.counters
         x = np.ones((self.batch, self.n, self.k), np.float32)
         device.matmul(self.weights(), x, self.type)
         return device.counters - before
 
 
-def rows(backend: str, config: Config) -> Iterator[Row]:
+def rows(backend: str, options: Mapping[str, Any]) -> Iterator[Row]:
     """The first rows always run on `rtl`, since they also measure the model's error."""
-    options = config.as_dict()
     with open_device("rtl", **options) as rtl, open_device("model", **options) as model:
         yield from _on_rtl(rtl, model)
     with open_device(backend, **options) as device:
@@ -56,7 +60,7 @@ def rows(backend: str, config: Config) -> Iterator[Row]:
             matmul = Matmul(type, 768, 768, 256)
             yield _rate(str(matmul), matmul, matmul.run(device), device)
             yield _bus_share(Matmul(type, 3072, 768, 1), device)
-    yield from _on_eight_lanes(backend, config)
+    yield from _on_eight_lanes(backend, options)
 
 
 def _on_rtl(rtl: Device, model: Device) -> Iterator[Row]:
@@ -73,9 +77,9 @@ def _on_rtl(rtl: Device, model: Device) -> Iterator[Row]:
     )
 
 
-def _on_eight_lanes(backend: str, config: Config) -> Iterator[Row]:
+def _on_eight_lanes(backend: str, options: Mapping[str, Any]) -> Iterator[Row]:
     def clocks(type: str, lanes: int) -> int:
-        with open_device(backend, **replace(config, lanes=lanes).as_dict()) as device:
+        with open_device(backend, **{**options, "lanes": lanes}) as device:
             calls = _encoder_run(type).items()
             return sum(count * matmul.run(device).cycles for matmul, count in calls)
 
@@ -95,7 +99,7 @@ def _encoder(width: int, type: str, layers: int = 4) -> dict[Matmul, int]:
         Matmul(type, _FRAMES, _HEAD, _FRAMES, width // _HEAD): layers,
         Matmul(type, _HEAD, _FRAMES, _FRAMES, width // _HEAD): layers,
     }
-    return {each: n for each, n in calls.items() if each.k % MATMUL_TYPES[type].block_values == 0}
+    return {each: n for each, n in calls.items() if each.k % block_values(type) == 0}
 
 
 def _encoder_run(type: str) -> dict[Matmul, int]:

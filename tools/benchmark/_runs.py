@@ -9,7 +9,6 @@ import tempfile
 import time
 import wave
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,11 @@ from ... import rtl
 from ...drivers import open_device
 from ...drivers._host import programs
 from ...drivers._models import model_file, write_wav
-from ...rtl import Config
 from .._options import DEFAULT_MODEL
 from ..codesign._findings import clock_source
 from ._row import ON_HOST, Row
 
+Lane = Mapping[str, Any]  # For `open_device`.
 RUN_TIMEOUT = 4 * 3600  # Seconds.
 _IMAX_CLOCKS = {"f16": "6,300", "q8_0": "3,400"}  # Millions.
 _RTL_LANE = {"lanes": 2, "units": 16}
@@ -31,7 +30,7 @@ _WINDOW = 30  # Seconds that Whisper hears at once.
 _EDIT = "\ndef _memory(width, depth): return memory.Memory(shape=width, depth=depth, init=[{}])\n"
 
 
-def rows(audio: Path, config: Config, *, long: bool) -> Iterator[Row]:
+def rows(audio: Path, lane: Lane, *, long: bool) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(prefix="cgla-") as name:
         folder = Path(name)
         with (clip := folder / "clip.wav").open("w+b") as file:
@@ -43,18 +42,18 @@ def rows(audio: Path, config: Config, *, long: bool) -> Iterator[Row]:
             yield Row("Native whisper.cpp, Q8_0, 2 threads", native, "s", ON_HOST)
 
         for quant, imax in _IMAX_CLOCKS.items():
-            run = _transcribed(clip, "model", config, quant)
+            run = _transcribed(clip, "model", lane, quant)
             what, baseline = f"{audio.name}, {quant.upper()}", f"IMAX {imax} million on jfk.wav"
             source = clock_source("model")
             yield Row(what, run["cycles"], "clocks", source, f"{baseline} (inferred)")
             yield from _costs(f"{what}, on model", run, native if quant == "q8_0" else None)
         if long:
-            run = _transcribed(clip, "rtl", replace(config, **_RTL_LANE), "q8_0")
+            run = _transcribed(clip, "rtl", {**lane, **_RTL_LANE}, "q8_0")
             what = f"{audio.name}, Q8_0, on rtl, 2 lanes of 16"
             yield Row(what, run["cycles"], "clocks", clock_source("rtl"))
             yield from _costs(what, run, native)
-            yield from _longer_clips(clip, config)
-            yield _after_an_edit(folder, config)
+            yield from _longer_clips(clip, lane)
+            yield _after_an_edit(folder, lane)
 
 
 def _costs(what: str, run: Mapping[str, Any], native: float | None) -> Iterator[Row]:
@@ -63,7 +62,7 @@ def _costs(what: str, run: Mapping[str, Any], native: float | None) -> Iterator[
     yield Row(what, run["megabytes"], "MB", ON_HOST)
 
 
-def _longer_clips(clip: Path, config: Config) -> Iterator[Row]:
+def _longer_clips(clip: Path, lane: Lane) -> Iterator[Row]:
     """The clip over and over, for one window and for ten."""
     runs = []
     for windows in (1, 10):
@@ -73,25 +72,25 @@ def _longer_clips(clip: Path, config: Config) -> Iterator[Row]:
             samples = short.readframes(short.getnframes())
             size = windows * _WINDOW * short.getframerate() * short.getsampwidth()
             long.writeframes((samples * (size // max(len(samples), 1) + 1))[:size])
-        runs.append(_transcribed(path, "model", config, "q8_0"))
+        runs.append(_transcribed(path, "model", lane, "q8_0"))
         yield from _costs(f"{windows * _WINDOW} s of it, Q8_0, on model", runs[-1], None)
     ratio = runs[1]["elapsed"] / runs[0]["elapsed"]
     yield Row("Time for ten times the audio", ratio, "times", ON_HOST, "10")
 
 
-def _after_an_edit(folder: Path, config: Config) -> Row:
+def _after_an_edit(folder: Path, lane: Lane) -> Row:
     """The edit is made in a copy of `cgla.rtl`, which the process then finds first."""
     copy = shutil.copytree(Path(rtl.__file__).parent, folder / "cgla" / "rtl")
     with (copy / "_pe.py").open("a") as file:
         file.write(_EDIT.format(random.getrandbits(64)))
     env = {**os.environ, "PYTHONPATH": str(folder)}
-    run = _measured("matmul", env, lane=config.as_dict(), rtl_folder=copy)
+    run = _measured("matmul", env, lane=lane, rtl_folder=copy)
     return Row("From an edit of the PE to a result on rtl", run["elapsed"], "s", ON_HOST)
 
 
-def _transcribed(audio: Path, backend: str, config: Config, quant: str) -> dict[str, Any]:
-    open_device(backend, **config.as_dict()).close()  # So that no build is timed.
-    return _measured("transcribe", audio=audio, backend=backend, lane=config.as_dict(), quant=quant)
+def _transcribed(audio: Path, backend: str, lane: Lane, quant: str) -> dict[str, Any]:
+    open_device(backend, **lane).close()  # So that no build is timed.
+    return _measured("transcribe", audio=audio, backend=backend, lane=lane, quant=quant)
 
 
 def _measured(job: str, env: Mapping[str, str] | None = None, **arguments: Any) -> dict[str, Any]:

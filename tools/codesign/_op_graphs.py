@@ -12,7 +12,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 from ...drivers._compiler import Graph, Tensor, Workspace
 from ...drivers._host import CglaError
 from ...drivers._recording import ATTENTION, MATMUL, Op, Placed
-from ...drivers.kernels import library
+from ...drivers.kernels import Weights, library
 from ...rtl import Config
 
 MOST_MACS, MOST_MATRICES, MOST_VALUES = 1 << 40, 1 << 16, 1 << 28  # Of one call.
@@ -24,7 +24,7 @@ _Maker = Callable[..., Any]  # Of a workspace, an op and its operands, each of f
 
 def check_op(op: Op) -> None:
     is_known = op.op == MATMUL and op.type in library.matmul_types(Workspace(Config()))
-    if not (is_known and op.k % _block(op.type)[0] == 0) and op.op not in _MAKERS:
+    if not (is_known and op.k % block_values(op.type) == 0) and op.op not in _MAKERS:
         raise CglaError(
             f"the lane has no kernel for the trace's {op.op!r} of {op.type!r} with K={op.k};"
             " record the trace again"
@@ -57,15 +57,28 @@ def blank_weights(type: str, shape: tuple[int, ...]) -> np.ndarray:
     return np.zeros((*shape[:-1], shape[-1] // values * size), np.uint8)
 
 
+def empty_weights(workspace: Workspace, type: str, shape: tuple[int, ...]) -> Weights:
+    """For a workspace that only makes graphs. One row shows how they are packed."""
+    row = library.upload(workspace, blank_weights(type, (1, shape[-1])), type)
+    if row.shape[-1] != shape[-1]:
+        raise ValueError(
+            f"K must be a multiple of {block_values(type)} for {type}, not {shape[-1]}"
+        )
+    words = workspace.empty((*shape[:-1], row.words.shape[-1]), row.words.dtype)
+    return replace(row, shape=shape, words=words)
+
+
+def block_values(type: str) -> int:
+    return _block(type)[0]
+
+
 def _block(type: str) -> tuple[int, int]:
     return GGML_QUANT_SIZES[GGMLQuantizationType[type.upper()]]
 
 
 def _matmul(workspace: Workspace, op: Op) -> Graph:
-    """As with `--ops matmul`, the host quantises `x`. One row shows how `w` is packed."""
-    row = library.upload(workspace, blank_weights(op.type, (1, op.k)), op.type)
-    words = workspace.empty((*op.w_batch, op.m, row.words.shape[-1]), row.words.dtype)
-    weights = replace(row, shape=(*op.w_batch, op.m, op.k), words=words)
+    """As with `--ops matmul`, the host quantises `x`."""
+    weights = empty_weights(workspace, op.type, (*op.w_batch, op.m, op.k))
     library.matmul(workspace, weights, np.zeros((*op.batch, op.n, op.k), _FLOATS[op.x_type]))
     graph = workspace.take_graph()
     return graph._replace(live=frozenset({graph.views[graph.calls[-1].arrays[-1]].buffer}))

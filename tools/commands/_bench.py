@@ -28,6 +28,7 @@ def bench(
     """Measure the lane's rates and the simulators' speed, beside their baselines."""
     import dataclasses
     import json
+    import math
     import sys
     from importlib.util import find_spec
     from itertools import chain
@@ -39,14 +40,18 @@ def bench(
     if lane.backend not in _BACKENDS or lane.port:
         raise CglaError(f"bench measures simulators; give --backend {' or '.join(_BACKENDS)}")
     config, parts, rows = lane.config(), [], []
+    options = config.as_dict() | lane.timing()
+    dataclasses.replace(lane, backend="model").open().close()  # It checks the memory's flags.
     if only != "matmuls":
         if not find_spec("pywhispercpp"):
             print("There is no native baseline without: pip install pywhispercpp", file=sys.stderr)
-        parts.append(_runs.rows(audio or demo_clip(), config, long=long))
+        parts.append(_runs.rows(audio or demo_clip(), options, long=long))
     if only != "runs":
-        parts.append(_matmuls.rows(lane.backend, config))
+        parts.append(_matmuls.rows(lane.backend, options))
     for row in chain(*parts):
         print(row.line(), file=sys.stderr if as_json else sys.stdout, flush=True)
         rows.append(dataclasses.asdict(row))
     if as_json:
-        print(json.dumps({"format": 1, "config": config.as_dict(), "rows": rows}, indent=2))
+        timing = {name: value for name, value in lane.timing().items() if math.isfinite(value)}
+        document = {"format": 1, "config": config.as_dict(), **timing, "rows": rows}
+        print(json.dumps(document, indent=2))

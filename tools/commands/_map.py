@@ -21,13 +21,13 @@ def map(
     settings: Annotated[
         list[str] | None,
         typer.Argument(
-            help="A constant's value, or an array's type if not float: int, and for a table"
-            " float[SIZE] or int[SIZE].",
+            help="A constant's value; an array's type and shape, such as int or float16[8,64]; or a"
+            " matmul's m, n and k.",
             metavar="NAME=VALUE",
         ),
     ] = None,
 ) -> None:
-    """Draw a kernel's placement: its steps, registers and LMM ports, and how it repeats."""
+    """Draw a kernel's placement: its tiles, steps, registers and LMM ports, and its clocks."""
     from .._placements import placement
 
     print(*placement(kernel, settings or [], lane.config()), sep="\n")
