@@ -77,7 +77,7 @@ class Index(_Linear):
 
     def substituted(self, values: Mapping[Axis, "Axis | Index | int"]) -> "Index":
         terms = (values.get(axis, axis) * factor for axis, factor in self.terms)
-        return sum(terms, Index((), self.offset))
+        return as_index(sum(terms, Index((), self.offset)))
 
 
 def as_index(value: _Linear | int | np.integer) -> Index:

@@ -41,8 +41,9 @@ def encode_pass(mapped: Pass, walk_of: Callable[[Word], Walk]) -> tuple[list[int
     ]
     steps += [{}] * (mapped.setup - len(steps))
     steps += (_step(issue, mapped, walk_of) for issue in schedule.steps)
-    starts = (mapped.setup + step for step in (0, schedule.body, schedule.epilogue))
-    return [pack(_isa.Step, step) for step in steps], Bounds(0, *starts, len(steps))
+    body, epilogue = mapped.setup + schedule.body, mapped.setup + schedule.epilogue
+    bounds = Bounds(0, mapped.setup, body, epilogue, len(steps))
+    return [pack(_isa.Step, step) for step in steps], bounds
 
 
 def _step(issue: Issue, mapped: Pass, walk_of: Callable[[Word], Walk]) -> dict[str, Any]:

@@ -346,7 +346,7 @@ def _grouped(made: Sequence[Statement | Indirection], name: str) -> Iterator[Wor
             yield each
             start = number + 1
             continue
-        end = max(number, end, *(ends.get(key, 0) for key in (*each.outputs, each.block)))
+        end = max(number, end, *(ends[key] for key in (*each.outputs, each.block) if key in ends))
         if end == number:
             yield Group(tuple(made[start : number + 1]))  # pyright: ignore[reportArgumentType]
             start = number + 1

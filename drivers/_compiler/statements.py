@@ -34,12 +34,10 @@ class Statement(NamedTuple):
         return (*self.axes, self.block) if self.block else self.axes
 
     def renamed(self, arrays: Mapping[int, int], axes: Mapping[Axis, Axis]) -> "Statement":
-        return Statement(
-            self.body,
-            *(tuple(ref.renamed(arrays, axes) for ref in refs) for refs in self[1:3]),
-            tuple(axes.get(axis, axis) for axis in self.axes),
-            *(axis and axes.get(axis, axis) for axis in (self.inner, self.block, self.line)),
-        )
+        inner, block, line = (a and axes.get(a, a) for a in (self.inner, self.block, self.line))
+        reads, writes = (tuple(ref.renamed(arrays, axes) for ref in refs) for refs in self[1:3])
+        own = tuple(axes.get(axis, axis) for axis in self.axes)
+        return Statement(self.body, reads, writes, own, inner, block, line)
 
 
 class Indirection(NamedTuple):

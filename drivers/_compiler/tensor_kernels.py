@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from .kernel import kernel
 from .language import Value, where
 from .nodes import MappingError
 
-_OPERATORS: dict[np.ufunc, Callable[..., Value]] = {
+_OPERATORS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
