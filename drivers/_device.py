@@ -6,7 +6,7 @@ import os
 import pkgutil
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import entry_points
 from numbers import Integral, Real
 from typing import Any, Self
@@ -45,7 +45,7 @@ class Device(Workspace):
     @property
     def counters(self) -> Counters:
         """Totals since the device was opened, once what is pending has run."""
-        if self._is_open:
+        if self._guard.is_open:
             self.synchronize()
         return self._executor.counters
 
@@ -82,13 +82,13 @@ class Device(Workspace):
         with ExitStack() as stack:
             outputs = claiming(profile=profile, trace=trace, perfetto=perfetto, waves=waves)
             paths = stack.enter_context(outputs)
-            with self._lock:
+            with self._guard.lock:
                 self.synchronize()
                 if "waves" in paths:
                     stack.enter_context(self._link.record_waves(paths["waves"]))
                 stack.enter_context(recording(self, paths))
             yield
-            if self._is_open:
+            if self._guard.is_open:
                 self.synchronize()
 
     def listen(self, listener: Callable[[Ran], None]) -> Callable[[], None]:
@@ -141,8 +141,8 @@ class Device(Workspace):
             return library.upload(self, w, type)
 
     def close(self) -> None:
-        with self._lock:
-            if self._is_open:
+        with self._guard.lock:
+            if self._guard.is_open:
                 with ExitStack() as steps:
                     for step in (self._link.close, super().close, *self._closing):
                         steps.callback(step)
@@ -153,11 +153,8 @@ class Device(Workspace):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        """All that the driver does is inside one of these, so the outermost times it."""
-        with super()._in_use(), self._stopwatch.running():
-            yield
+    def _while_in_use(self) -> AbstractContextManager[None]:
+        return self._stopwatch.running()
 
     def _repacked_once(self, w: Tensor, type: str | WeightFormat | None) -> Weights:
         """The host repacks blocks of weights, so a tensor of them goes there and back."""

@@ -1,5 +1,6 @@
 """How a kernel walks its arrays: axes, sums of them, and the elements that those name."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -117,6 +118,7 @@ class Layout(NamedTuple):
     tail: int = 0
 
     @classmethod
+    @functools.lru_cache(maxsize=4096)
     def dense(cls, dtype: np.dtype, shape: tuple[int, ...]) -> "Layout":
         strides = (dtype.itemsize * math.prod(shape[n + 1 :]) for n in range(len(shape)))
         return cls(dtype, shape, tuple(strides))

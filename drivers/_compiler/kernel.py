@@ -15,6 +15,8 @@ from .language import Value, node_of
 from .nodes import varies
 from .tracing import Declared, Traced, Tracer, tracing
 
+_NUMERIC = (int, float, np.generic, tuple)
+
 
 class Stream(Value):
     """An argument `[..., length]`. The kernel sees each of a row's elements in turn."""
@@ -77,22 +79,50 @@ def bind(
     """Each array's kind and value, and the constants. `*xs` gives arrays `xs[0]`, `xs[1]`..."""
     if not isinstance(kernel, Kernel):
         raise ValueError(f"{kernel!r} is not a kernel; decorate its function with @kernel")
+    values, arrays, constants = (*arguments, *named.values()), {}, {}
+    for name, kind, source in _sources(kernel, len(arguments), tuple(named)):
+        value = _taken(source, values)
+        if kind is None or (value is None and kind in (Array, Words) and name in kernel.kinds):
+            constants[name] = value  # An array that is None is an optional one.
+        else:
+            arrays[name] = kind, value
+    return arrays, constants
+
+
+class _Default(NamedTuple):
+    value: Any
+
+
+@functools.lru_cache(maxsize=2048)
+def _sources(
+    kernel: Kernel, count: int, names: tuple[str, ...]
+) -> tuple[tuple[str, type | None, Any], ...]:
+    """For one form of call: each parameter's name and kind, and which arguments it takes."""
     try:
-        bound = kernel.signature.bind(*arguments, **named)
+        bound = kernel.signature.bind(*range(count), **{x: n for n, x in enumerate(names, count)})
     except TypeError as error:
         raise ValueError(f"{kernel.name}: {error}") from None
+    given = set(bound.arguments)
     bound.apply_defaults()
-    arrays, constants = {}, {}
-    for name, value in bound.arguments.items():
-        if name not in kernel.kinds:
-            constants[name] = value
-        elif _is_variadic(kernel, name):
-            arrays |= {f"{name}[{n}]": (kernel.kinds[name], each) for n, each in enumerate(value)}
-        elif value is None and kernel.kinds[name] in (Array, Words):
-            constants[name] = None  # An optional array.
+    found = []
+    for name, source in bound.arguments.items():
+        if name in kernel.kinds and _is_variadic(kernel, name):
+            found += ((f"{name}[{n}]", kernel.kinds[name], each) for n, each in enumerate(source))
         else:
-            arrays[name] = kernel.kinds[name], value
-    return arrays, constants
+            found.append(
+                (name, kernel.kinds.get(name), source if name in given else _Default(source))
+            )
+    return tuple(found)
+
+
+def _taken(source: Any, values: tuple[Any, ...]) -> Any:
+    if isinstance(source, int):
+        return values[source]
+    if isinstance(source, _Default):
+        return source.value
+    if isinstance(source, dict):
+        return {name: values[place] for name, place in source.items()}
+    return tuple(values[place] for place in source)
 
 
 def trace(
@@ -102,8 +132,14 @@ def trace(
     if not kernel.is_pure:
         return _trace(kernel, parameters, constants)
     # Numbers that are equal may trace differently, as 0, 0.0 and -0.0 do.
-    texts = tuple(repr(x) for x in constants.values() if isinstance(x, Real | tuple))
-    return _trace_once(kernel, parameters, tuple(constants.items()), texts)
+    texts = tuple([repr(x) for x in constants.values() if isinstance(x, _NUMERIC)])
+    try:
+        hash(items := tuple(constants.items()))
+    except TypeError as error:
+        raise ValueError(
+            f"{kernel.name} is pure, so its constants must be immutable: {error}"
+        ) from None
+    return _trace_once(kernel, parameters, items, texts)
 
 
 @functools.lru_cache(maxsize=2048)

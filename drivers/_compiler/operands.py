@@ -1,5 +1,6 @@
 """A call's arrays and tensors, in the shapes and types that its kernel asks for."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,10 +17,19 @@ Operand = Tensor | np.ndarray
 
 def describe(arrays: Mapping[str, tuple[type, Any]]) -> tuple[tuple[Parameter, ...], list[Operand]]:
     values = [_checked(name, kind, value) for name, (kind, value) in arrays.items()]
-    kinds = [kind for kind, _ in arrays.values()]
+    pairs = zip(arrays.items(), values, strict=True)
+    return _parameters(
+        tuple([(name, kind, x.shape, x.dtype) for (name, (kind, _)), x in pairs])
+    ), values
+
+
+@functools.lru_cache(maxsize=4096)
+def _parameters(
+    given: tuple[tuple[str, type, tuple[int, ...], np.dtype], ...],
+) -> tuple[Parameter, ...]:
     shapes = {
-        name: value.shape + (1,) * (kind is Scalar)
-        for name, kind, value in zip(arrays, kinds, values, strict=True)
+        name: shape + (1,) * (kind is Scalar)
+        for name, kind, shape, _ in given
         if kind in (Stream, Scalar)
     }
     try:
@@ -27,15 +37,13 @@ def describe(arrays: Mapping[str, tuple[type, Any]]) -> tuple[tuple[Parameter, .
     except ValueError:
         raise ValueError(f"these rows do not broadcast together: {shapes}") from None
 
-    def parameter(name: str, kind: type, value: Operand) -> Parameter:
+    def parameter(name: str, kind: type, shape: tuple[int, ...], dtype: np.dtype) -> Parameter:
         if kind is Words:
-            words = ceil_div(value.shape[-1] * value.dtype.itemsize, 4)
-            return Parameter(name, kind, (*value.shape[:-1], words), INT32)
-        return Parameter(
-            name, kind, {Stream: rows, Scalar: rows[:-1]}.get(kind, value.shape), value.dtype
-        )
+            words = ceil_div(shape[-1] * dtype.itemsize, 4)
+            return Parameter(name, kind, (*shape[:-1], words), INT32)
+        return Parameter(name, kind, {Stream: rows, Scalar: rows[:-1]}.get(kind, shape), dtype)
 
-    return tuple(map(parameter, arrays, kinds, values)), values
+    return tuple(parameter(*each) for each in given)
 
 
 def as_words(layout: Layout) -> Layout:

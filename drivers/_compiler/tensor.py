@@ -11,7 +11,7 @@ import numpy as np
 
 from .._runtime import Buffer
 from . import tensor_kernels
-from .element_types import as_stored, checked_shape, tensor_type, unmasked
+from .element_types import as_stored, tensor_type, unmasked
 from .views import Strided
 
 if TYPE_CHECKING:
@@ -131,34 +131,37 @@ class Tensor:
         return np.asarray(self).tolist()
 
     def squeeze(self, axis: int | tuple[int, ...] | None = None) -> "Tensor":
-        return self._view(lambda x: x.squeeze(axis))
+        return self._rearranged(np.ndarray.squeeze, axis)
 
     def ravel(self) -> "Tensor":
         return (self if self.strided.layout.is_dense else self.copy()).reshape(-1)
 
     def transpose(self, *axes: Any) -> "Tensor":
-        return self._view(lambda x: x.transpose(*axes))
+        return self._rearranged(np.ndarray.transpose, *axes)
 
     def swapaxes(self, first: int, second: int) -> "Tensor":
-        return self._view(lambda x: x.swapaxes(first, second))
+        return self._rearranged(np.ndarray.swapaxes, first, second)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "Tensor":
         if shape == self.shape:
             return self
-        return Tensor(self.claim, self.strided.broadcast_to(checked_shape(shape)))
+        try:
+            return self._rearranged(np.broadcast_to, shape)
+        except ValueError:
+            raise ValueError(f"the shape {self.shape} does not broadcast to {shape}") from None
 
     def view(self, dtype: Any) -> "Tensor":
         """The same bytes as another type of at most 32 bits."""
         if tensor_type("a view", dtype) != np.dtype(dtype):
             raise ValueError(f"a tensor's elements have at most 32 bits, unlike {np.dtype(dtype)}")
-        return self._view(lambda x: x.view(dtype))
+        return self._rearranged(np.ndarray.view, np.dtype(dtype))
 
     def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
         """A view if the strides allow one, and otherwise a copy."""
         if order != "C":
             raise ValueError(f"a tensor is reshaped in the order 'C', not {order!r}")
         try:
-            return self._view(lambda x: x.reshape(*shape, copy=False))
+            return self._rearranged(_reshaped, *shape)
         except ValueError:
             if self.strided.layout.is_dense:
                 raise
@@ -245,13 +248,17 @@ class Tensor:
             else x
             for x, dtype in zip(values, wanted, strict=True)
         ]
-        shape = np.broadcast_shapes(*(x.shape for x in arrays))
+        shapes = dict.fromkeys(x.shape for x in arrays)
+        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else arrays[0].shape
         arrays = [
             x.broadcast_to(shape) if isinstance(x, Tensor) else np.broadcast_to(x, shape)
             for x in (x if isinstance(x, Tensor) else as_stored("an operand", x) for x in arrays)
         ]
         as_floats, dtype = wanted[0].kind == "f", tensor_type("a result", result)
         return self.claim.workspace.run(tensor_kernels.apply, function, as_floats, dtype, *arrays)
+
+    def _rearranged(self, function: Callable[..., np.ndarray], *arguments: Any) -> "Tensor":
+        return Tensor(self.claim, self.strided.rearranged(function, *arguments))
 
     def _view(self, change: Callable[[np.ndarray], np.ndarray]) -> "Tensor":
         return Tensor(self.claim, self.strided.changed(change))
@@ -264,7 +271,8 @@ class Tensor:
         parts = [
             operator.index(p) if isinstance(p, np.ndarray) and not p.ndim else p for p in parts
         ]
-        arrays = [n for n, part in enumerate(parts) if isinstance(part, _INDEX_ARRAYS)]
+        kinds = Tensor, np.ndarray, list, tuple, range
+        arrays = [n for n, part in enumerate(parts) if isinstance(part, kinds)]
         parts += [] if any(part is Ellipsis for part in parts) else [Ellipsis]
         if not arrays:
             return self._view(lambda x: x[tuple(parts)]), None, 0
@@ -285,7 +293,8 @@ class Tensor:
         return view, indices, dimension
 
 
-_INDEX_ARRAYS = (Tensor, np.ndarray, list, tuple, range)
+def _reshaped(array: np.ndarray, *shape: Any) -> np.ndarray:
+    return array.reshape(*shape, copy=False)
 
 
 def _widest(number: float) -> type:

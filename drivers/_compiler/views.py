@@ -3,7 +3,7 @@
 import functools
 import mmap
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,9 @@ class Strided(NamedTuple):
 
     def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "Strided":
         """`change` must give a view."""
-        blank = _blank()
+        blank, address = _blank()
         view = change(self.over(blank))
-        start = view.__array_interface__["data"][0] - blank.__array_interface__["data"][0]
+        start = view.__array_interface__["data"][0] - address
         if not view.size:
             return Strided(0, Layout.dense(view.dtype, view.shape))
         # NumPy gives a dimension of one element any stride, and equal views must compare equal.
@@ -32,14 +32,11 @@ class Strided(NamedTuple):
         )
         return Strided(start, Layout(view.dtype, view.shape, tuple(strides)))
 
-    @functools.lru_cache(maxsize=4096)  # noqa: B019
-    def broadcast_to(self, shape: tuple[int, ...]) -> "Strided":
-        try:
-            return self.changed(lambda x: np.broadcast_to(x, shape))
-        except ValueError:
-            raise ValueError(
-                f"the shape {self.layout.shape} does not broadcast to {shape}"
-            ) from None
+    def rearranged(self, function: Callable[..., np.ndarray], *arguments: Any) -> "Strided":
+        """`function(array, *arguments)` must give a view that starts at the same element."""
+        arguments = tuple([x if type(x) in (int, tuple) else _frozen(x) for x in arguments])
+        layout = _rearranged(self.layout, function, *arguments)
+        return Strided(0 if 0 in layout.shape else self.offset, layout)
 
     def over(self, data: np.ndarray) -> np.ndarray:
         dtype, shape, strides, _ = self.layout
@@ -54,7 +51,22 @@ class Strided(NamedTuple):
         return range(self.offset + low, self.offset + high + dtype.itemsize)
 
 
+def _frozen(argument: Any) -> Any:
+    return tuple(argument) if np.ndim(argument) else argument
+
+
+@functools.lru_cache(maxsize=4096)
+def _rearranged(layout: Layout, function: Callable[..., np.ndarray], *arguments: Any) -> Layout:
+    lowest = Strided(0, layout).extent.start
+    return (
+        Strided(0 if 0 in layout.shape else -lowest, layout)
+        .changed(lambda x: function(x, *arguments))
+        .layout
+    )
+
+
 @functools.cache
-def _blank() -> np.ndarray:
-    """As large as any buffer. Nothing reads it, so it takes no memory."""
-    return np.frombuffer(mmap.mmap(-1, MOST_BYTES, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+def _blank() -> tuple[np.ndarray, int]:
+    """As large as any buffer, and its address. Nothing reads it, so it takes no memory."""
+    blank = np.frombuffer(mmap.mmap(-1, MOST_BYTES, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+    return blank, blank.__array_interface__["data"][0]

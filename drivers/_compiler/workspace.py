@@ -1,9 +1,10 @@
 """Records kernels on tensors. With a runner it also runs them; without, it only makes graphs."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,7 +24,7 @@ from .plan import checked_routine, plan
 from .runner import Binding, Runner
 from .statements import Indirection
 from .tensor import Claim, Tensor
-from .tracing import Traced
+from .tracing import Declared, Traced
 from .views import Strided
 
 Result = TypeVar("Result")
@@ -36,17 +37,46 @@ class _Pending(NamedTuple):
     label: object
 
 
+class _Guard:
+    """Lets one thread at a time use an open device. Calls nest deeply, so an inner one is cheap."""
+
+    def __init__(self, outermost: Callable[[], AbstractContextManager[object]]) -> None:
+        self.lock = threading.RLock()
+        self.is_open = True
+        self._outermost = weakref.WeakMethod(outermost)  # Or a dropped device would linger.
+        self._contexts: list[AbstractContextManager[object] | None] = []
+
+    def __enter__(self) -> None:
+        self.lock.acquire()
+        try:
+            if not self.is_open:
+                raise DeviceError("the device is closed, and its tensors with it")
+            outermost = None if self._contexts else self._outermost()
+            if context := outermost and outermost():
+                context.__enter__()
+            self._contexts.append(context)
+        except BaseException:
+            self.lock.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if context := self._contexts.pop():
+                context.__exit__(None, None, None)
+        finally:
+            self.lock.release()
+
+
 class Workspace:
     def __init__(self, config: Config, runner: Runner | None = None) -> None:
         self._config = config
         self._runner = runner
-        self._lock = threading.RLock()
+        self._guard = _Guard(self._while_in_use)
         self._pending: list[_Pending] = []
         self._claims: weakref.WeakKeyDictionary[Buffer, weakref.ref[Claim]]
         self._claims = weakref.WeakKeyDictionary()
         self._trials = 0  # Calls of `fastest` that are under way.
         self._label: object = None
-        self._is_open = True
 
     @property
     def config(self) -> Config:
@@ -71,13 +101,9 @@ class Workspace:
     def empty(self, shape: Any, dtype: Any = np.float32, *, may_stream: bool = False) -> Tensor:
         """A tensor of any values, which takes memory when it is first used."""
         layout = Layout.dense(tensor_type("a tensor", dtype), checked_shape(shape))
+        _check_size(layout)
         with self._in_use():
-            _check_size(layout)
-            claim = Claim(self, Buffer(layout.nbytes, may_stream=may_stream))
-            if self._runner:
-                self._runner.check_room(claim.buffer)
-            self._claims[claim.buffer] = weakref.ref(claim)
-            return Tensor(claim, Strided(0, layout))
+            return self._new(layout, may_stream)
 
     def run(self, kernel: Kernel, /, *arguments: Any, **named: Any) -> Any:
         """The kernel's results: tensors if any operand is one, and otherwise arrays.
@@ -163,15 +189,22 @@ class Workspace:
             return self._runner.download(buffer, tensor.strided)
 
     def close(self) -> None:
-        with self._lock:
-            self._is_open, self._pending = False, []
+        with self._guard.lock:
+            self._guard.is_open, self._pending = False, []
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        with self._lock:
-            if not self._is_open:
-                raise DeviceError("the device is closed, and its tensors with it")
-            yield
+    def _in_use(self) -> AbstractContextManager[None]:
+        return self._guard
+
+    def _while_in_use(self) -> AbstractContextManager[object]:
+        """What the outermost use runs inside."""
+        return nullcontext()
+
+    def _new(self, layout: Layout, may_stream: bool) -> Tensor:
+        claim = Claim(self, Buffer(layout.nbytes, may_stream=may_stream))
+        if self._runner:
+            self._runner.check_room(claim.buffer)
+        self._claims[claim.buffer] = weakref.ref(claim)
+        return Tensor(claim, Strided(0, layout))
 
     def _own(self, tensor: Tensor) -> Tensor:
         if tensor.claim.workspace is not self:
@@ -197,14 +230,8 @@ class Workspace:
         tensors: Sequence[Tensor],
     ) -> list[Tensor]:
         may_stream = all(tensor.claim.buffer.may_stream for tensor in tensors)
-        results = {
-            number: self.empty(*traced.arrays[number][1:3], may_stream=may_stream)
-            for number in given_arrays(traced)[traced.operands :]
-        }
-        routine = checked_routine(traced, Machine(self.config))
-        for declared in routine.arrays[traced.operands :]:
-            _check_size(Layout.dense(declared.dtype, declared.shape))
-        tables = {work.table for work in routine.works if isinstance(work, Indirection)}
+        layouts, tables = _needs(traced, self._config)
+        results = {number: self._new(layout, may_stream) for number, layout in layouts.items()}
         arrays = [
             self._operand(parameter, value, is_table=number in tables)
             for number, (parameter, value) in enumerate(zip(parameters, values, strict=True))
@@ -249,6 +276,21 @@ class Workspace:
         live = frozenset(number for buffer, number in buffers.items() if self._claims[buffer]())
         offsets, labels = [own.offset for _, own in arrays], [each.label for each in self._pending]
         return Graph(calls, views, live), Binding(list(buffers), offsets, labels)
+
+
+@functools.lru_cache(maxsize=2048)
+def _needs(traced: Traced, config: Config) -> tuple[dict[int, Layout], set[int]]:
+    """A call's results by number, and its arrays whose rows the DMA gathers or scatters."""
+
+    def layout(declared: Declared) -> Layout:
+        _check_size(found := Layout.dense(declared.dtype, declared.shape))
+        return found
+
+    results = {n: layout(traced.arrays[n]) for n in given_arrays(traced)[traced.operands :]}
+    routine = checked_routine(traced, Machine(config))
+    for declared in routine.arrays[traced.operands :]:
+        layout(declared)
+    return results, {work.table for work in routine.works if isinstance(work, Indirection)}
 
 
 def _check_size(layout: Layout) -> None:
