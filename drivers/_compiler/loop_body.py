@@ -61,6 +61,13 @@ class LoopBody:
         self._mapped: dict[Form, Mapped | None] = {}
         self._carries = [node for node in self._nodes if isinstance(node, Carry)]
         self._scatters = any(isinstance(node, Scatter) for node in self._nodes)
+        # The kernel's line that asked for each `Upstream` and each table, for errors.
+        self.line_origin = next((n.origin for n in self._nodes if isinstance(n, Upstream)), "")
+        self.table_origins = {
+            node.place.number: node.origin
+            for node in self._nodes
+            if isinstance(node, Lookup) and isinstance(node.place, Word)
+        }
         self.is_sequential = any(isinstance(n, Carry | Last | Scatter) for n in self._nodes)
 
         # A sum that is also a result needs no second word.

@@ -141,9 +141,14 @@ class _Space:
         sizes = [region[0].elements(extents) for region in nest.regions]
         largest = nest.regions[sizes.index(max(sizes))][0]
         readers = (m.statement for m in nest.members)
-        culprits = (s for s in readers if any(nest.windows[ref] is largest for ref in s.reads))
+        culprits = (
+            each.body.table_origins.get(number, each.body.origin)
+            for each in readers
+            for number, ref in enumerate(each.reads)
+            if nest.windows[ref] is largest
+        )
         return (
-            f"out of LMM at {next((each.body.origin for each in culprits), nest.origin)}: the"
+            f"out of LMM at {next(culprits, nest.origin)}: the"
             f" smallest tile has {len(sizes)} arrays, the largest of {max(sizes):,} elements, and"
             f" takes {words / 128:.1f} KB of a bank's {config.lmm_kb // 2}; use a larger lmm_kb"
         )
@@ -204,7 +209,9 @@ class _Space:
         number = nest.axes.index
         if line := nest.line:
             if line.size > self._machine.config.units:
-                origin = next(m.statement.body.origin for m in nest.members if m.statement.line)
+                origin = next(
+                    m.statement.body.line_origin for m in nest.members if m.statement.line
+                )
                 raise MappingError(
                     f"out of units at {origin}: `upstream` lays {line.size} rows along a line of"
                     f" {self._machine.config.units}; use more units, or fewer rows on that axis"

@@ -29,14 +29,14 @@ def out_of_registers(x: Stream):
 
 def out_of_steps(x: Stream):
     y = state = Recurrence(0.0)  # Here
-    for _ in range(130):
+    for _ in range(260):
         y = y + x
     return state.update(y + exp(x))
 
 
 def out_of_lmm(x: Stream, table: Table):
-    y = x + 1
-    return y + table[x.to_int()]  # Here
+    state = Recurrence(0)
+    return state.update(table[state + x.to_int()])  # Here
 
 
 def out_of_units(x: Stream):
@@ -70,7 +70,7 @@ def captures_an_array(x: Stream):
 
 
 def misses_the_table(x: Stream, table: Table):
-    return x + table[600]  # Here
+    return x + table[1200]  # Here
 
 
 def never_updates(x: Stream):
@@ -90,8 +90,8 @@ def needs_its_own_end(x: Stream):
 
 CAUSES = {
     out_of_registers: "out of registers",
-    out_of_steps: "out of steps.*128",
-    out_of_lmm: "out of LMM.*4 KB.*600 table entries",
+    out_of_steps: "out of steps.*a pass has 252",
+    out_of_lmm: "out of LMM.*1,200 elements.*a bank's 4",
     out_of_units: "out of units.*5 rows along a line of 4",
     needs_a_feature: "feature 'compare'",
     branches: "use `where`",
@@ -99,7 +99,7 @@ CAUSES = {
     divides_integers: "an integer where a float",
     takes_a_root: "use exp and log",
     captures_an_array: "ndarray.*Stream, Scalar or Table",
-    misses_the_table: "no entry 600",
+    misses_the_table: "no entry 1200",
     never_updates: "never updated",
     updates_twice: "updated twice",
     needs_its_own_end: "its own last value",
@@ -110,7 +110,7 @@ CAUSES = {
 def test_the_message_names_the_cause_and_the_line(function):
     lines, first = inspect.getsourcelines(function)
     marked = "|".join(str(n) for n, line in enumerate(lines, first) if "# Here" in line)
-    arguments = (X, np.zeros(600))[: function.__code__.co_argcount]
+    arguments = (X, np.zeros(1200, int))[: function.__code__.co_argcount]
     features = ["bits"] if function is needs_a_feature else None
     with open_device("model", **TINY, features=features) as device:
         with pytest.raises(MappingError, match=CAUSES[function]) as caught:

@@ -124,7 +124,10 @@ class Writer:
                 fitting = [self.axes[n] for n in axes if self.sizes[n] == size]
                 key[dimension] = fitting[0] if fitting else self.choices.randrange(size)
         if depth and self.choices.random() < 0.25:
-            dimension = self.choices.randrange(len(key))
+            dimension = self.choices.randrange(len(key)) if self.turn is None else -1
+            for n, size in enumerate(array.shape[:dimension]):  # These must stay inside.
+                fitting = [self.axes[axis] for axis in axes if self.sizes[axis] <= size]
+                key[n] = self.choices.choice([*fitting, size - 1])
             key[dimension] = self.within(self.value(axes, depth - 1), array.shape[dimension])
         return array[*key]
 
@@ -192,7 +195,7 @@ class Writer:
                     range(shape[dimension]), k=2
                 )
                 del used[dimension]
-            elif how < 0.55:
+            elif how < 0.42:
                 own[dimension] = key[dimension] + self.choices.choice([1, -1, 5])
             elif how < 0.7:
                 source[dimension] = self.choices.randrange(shape[dimension])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cgla.drivers._compiler import segments
+from cgla.drivers._compiler import loop_body
 from cgla.drivers.kernels import Recurrence, Scalar, Stream, Table, kernel, last, total, where
 from lanes import on_both
 
@@ -62,13 +62,31 @@ def test_only_a_new_graph_is_mapped(model, monkeypatch):
         state.update([state + x, state - x][settings["choice"]])
         return last(state)
 
-    mapped, map_in_passes = [], segments.map_in_passes
+    mapped, map_loop = [], loop_body.map_loop
     monkeypatch.setattr(
-        segments, "map_in_passes", lambda *a, **k: mapped.append(a) or map_in_passes(*a, **k)
+        loop_body, "map_loop", lambda *a, **k: mapped.append(a) or map_loop(*a, **k)
     )
-    found = [model.run(fed, [5, 0], {"choice": n % 2, "unused": n}) for n in range(4)]
-    assert found == [5, -5, 5, -5]
-    assert len(mapped) == 2
+    counts = []
+    for n in range(4):
+        assert model.run(fed, [5, 0], {"choice": n % 2, "unused": n}) == [5, -5][n % 2]
+        counts.append(len(mapped))
+    assert 0 < counts[0] < counts[1] == counts[3]
+
+
+def test_a_pure_kernel_takes_defaults_and_any_form_of_call(model):
+    @kernel
+    def with_options(x: Stream, **options):
+        return x + options["other"]
+
+    @kernel(pure=True)
+    def plain(x: Stream, first=1, *more, last=2):
+        return x + first + sum(more) + last
+
+    calls = [((0,), {}), ((0, 10, 20, 30), {}), ((), {"last": 5, "x": 100})]
+    assert [model.run(plain, *a, **named).item() for a, named in calls] == [3, 62, 106]
+    assert model.run(with_options, 3, other=7) == 10
+    with pytest.raises(ValueError, match="must be immutable"):
+        model.run(plain, 0, [1])
 
 
 def test_a_row_longer_than_one_exec_counts(tiny_pair):
@@ -117,5 +135,5 @@ def test_bad_arguments(model, arguments, cause):
 
 
 def test_a_kernel_needs_an_array():
-    with pytest.raises(ValueError, match="annotated Stream or Scalar"):
+    with pytest.raises(ValueError, match="annotated Stream, Scalar or Array"):
         kernel(lambda x: x)
