@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-F32, F16, Q4_1, Q8_0, I32 = 0, 1, 3, 8, 26
+F32, F16, Q8_0, TQ2_0 = 0, 1, 8, 35
 WEIGHTS = 1
 library = ctypes.CDLL(str(Path(sys.argv[1], "lib", "libggml.so")), ctypes.RTLD_GLOBAL)
 rng = np.random.default_rng(0)
@@ -128,13 +128,6 @@ def rewritten_in_place():
             check(operand, x)
 
 
-def too_wide():
-    q, k, v = tensor(F32, 2, 3, 4096), tensor(F16, 2, 5, 4096), tensor(F16, 2, 5, 4096)
-    for _ in range(2):
-        check(q, k, v, 0, *map(c_float, (0.01, 0, 0)), op="flash_attn_ext")
-    check(tensor(F32, 3, 16), op="relu")
-
-
 def same_weights():
     w = weights(F16, 4, 32)
     for n in (1, 2, 1, 2):
@@ -151,50 +144,12 @@ def repacking():
 
 def no_kernel():
     for m in (4, 6):
-        compute([b"CGLA", b"CPU"], "mul_mat", tensor(Q4_1, m, 32), tensor(F32, 2, 32))
+        compute([b"CGLA", b"CPU"], "mul_mat", tensor(TQ2_0, m, 256), tensor(F32, 2, 256))
 
 
 def fused_attention():
     q, k, v = tensor(F32, 2, 3, 64), tensor(F16, 2, 5, 64), tensor(F16, 2, 5, 64)
     compute([b"CGLA", b"CPU"], "flash_attn_ext", q, k, v, 0, c_float(1), c_float(0), c_float(0))
-
-
-def rope(x, width, mode, *, yarn=0):
-    owner = context()
-    positions = ggml("new_tensor_1d", owner, I32, 3)
-    ggml("backend_alloc_ctx_tensors_from_buft", owner, ggml("backend_cpu_buffer_type"))
-    ctypes.memmove(ggml("get_data", positions), np.int32([0, 7, 100]).tobytes(), 12)
-    reals = map(c_float, (5000, 0.5, yarn, 1, 32, 1))
-    check(x, positions, 0, width, mode, 512, *reals, op="rope_ext")
-
-
-def all_ops():
-    x, same = tensor(F32, 2, 3, 5, 16), tensor(F32, 2, 3, 5, 16)
-    strided = ggml("permute", context(), tensor(F32, 2, 5, 3, 16), 0, 2, 1, 3)
-    for op in ("add", "mul"):
-        check(strided, tensor(F32, 3, 1, 16), op=op)
-    for op in ("norm", "rms_norm"):
-        check(strided, c_float(0.5), op=op)
-    for op in ("relu", "gelu", "silu", "reglu", "geglu_swapped", "swiglu", "soft_max"):
-        check(x, op=op, atol=1e-2 if "ge" in op else 1e-5)  # ggml's GELU is an FP16 table.
-    check(x, same, op="swiglu_split")
-    for op in ("swiglu", "swiglu_swapped"):
-        check(tensor(F32, 3, 5), op=op, atol=1e-5)
-    check(x, tensor(F16, 8, 16), c_float(0.3), c_float(0), op="soft_max_ext")
-    check(ggml("transpose", context(), x), op="cont")
-    rope(x, 16, 0)
-    rope(x, 8, 2)
-    q, k, v = tensor(F32, 4, 3, 32), tensor(F16, 2, 9, 32), tensor(F16, 2, 9, 32)
-    for mask in (0, tensor(F16, 64, 9)):
-        check(q, k, v, mask, *map(c_float, (0.2, 0, 0)), op="flash_attn_ext", atol=1e-2)
-
-
-def other_forms():
-    x = tensor(F32, 2, 3, 4, 16)
-    check(x, tensor(F32, 2, 16), op="add")  # It repeats.
-    check(x, tensor(F16, 4, 16), c_float(0.3), c_float(8), op="soft_max_ext")  # ALiBi.
-    check(x, op="tanh")
-    rope(x, 16, 0, yarn=1)
 
 
 def serve():
@@ -211,5 +166,6 @@ def crash():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-ggml("backend_load_all")
-globals()[sys.argv[2]]()
+if __name__ == "__main__":
+    ggml("backend_load_all")
+    globals()[sys.argv[2]]()

@@ -1,6 +1,7 @@
 """The kernel language, the mapper, the tiler, and graphs of kernels on tensors."""
 
 from .arrays import Array, Table, Words, axes, count_macs, empty, loop, position
+from .capture import Capture
 from .costs import Machine
 from .element_types import unmasked
 from .elementary import cos, erf, exp, log, reciprocal, rsqrt, sin, sqrt, tanh
@@ -9,7 +10,8 @@ from .indexing import Axis
 from .kernel import Kernel, Scalar, Stream, kernel
 from .language import Value, dot, maximum, minimum, operation, where
 from .nodes import MappingError, MixedTypes
-from .plan import Plan, Section, plan
+from .plan import Captured, Plan, Section, plan
+from .plan_cache import cached_plan
 from .plan_listing import plan_listing
 from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
 from .runner import Binding, Launch, Ran, Runner
@@ -23,6 +25,8 @@ __all__ = [
     "Array",
     "Axis",
     "Binding",
+    "Capture",
+    "Captured",
     "Graph",
     "Kernel",
     "Launch",
@@ -44,6 +48,7 @@ __all__ = [
     "Words",
     "Workspace",
     "axes",
+    "cached_plan",
     "cos",
     "count_macs",
     "dot",

@@ -63,6 +63,15 @@ class Plan:
         return time_lists([each.words for each in self.job.lists], *self.machine)
 
 
+class Captured(NamedTuple):
+    """A plan whose job numbers its ports, and then one buffer that holds all its temporaries."""
+
+    plan: Plan
+    job: Job
+    scratch_bytes: int
+    labels: list[object]  # Of its calls.
+
+
 @functools.lru_cache(maxsize=1024)
 def plan(graph: Graph, machine: Machine) -> Plan:
     (calls, views), progressions, works = distinct_calls(graph), {}, []

@@ -3,7 +3,7 @@
 import gc
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from .._host import DeviceError
 from .._runtime import Buffer, Counters, Executor, Job, OutOfMemory, Region
 from .costs import Machine
 from .graph import Graph
-from .plan import Plan, plan
+from .plan import Captured, Plan, plan
 from .tracing import Progression
 from .views import Strided
 
@@ -58,24 +58,29 @@ class Runner:
         self.listeners: list[Callable[[Ran], None]] = []
         self._progressions: dict[Progression, Buffer] = {}
         self._spoilt: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        self._scratch = Buffer(0, may_stream=True)  # It stays, so replays keep their addresses.
 
     def check_room(self, buffer: Buffer) -> None:
         if not buffer.may_stream and buffer.size > self.executor.memory.capacity:
             self.executor.house(buffer)  # It says why not.
 
-    def upload(self, buffer: Buffer, data: np.ndarray) -> None:
+    def upload(self, buffer: Buffer, data: np.ndarray, start: int = 0) -> None:
         self._house_one(buffer)
-        self.executor.write(buffer, 0, data)
+        self.executor.write(buffer, start, data)
 
-    def download(self, buffer: Buffer, strided: Strided) -> np.ndarray:
+    def bytes_of(self, buffer: Buffer, start: int, size: int) -> np.ndarray:
+        """They are valid until the next call."""
         self.check_whole(buffer)
         self._house_one(buffer)
+        return self.executor.read(buffer, start, size)
+
+    def download(self, buffer: Buffer, strided: Strided) -> np.ndarray:
         extent, layout = strided.extent, strided.layout
         rows = layout.shape[0] if layout.shape else 1
         if len(extent) > _SPARSE * layout.nbytes and len(extent) > rows * _SHORTEST_READ > 0:
             parts = (strided.changed(lambda x, n=n: x[n, ...]) for n in range(rows))
             return np.stack([self.download(buffer, part) for part in parts])
-        data = self.executor.read(buffer, extent.start, len(extent))
+        data = self.bytes_of(buffer, extent.start, len(extent))
         with self.executor.timing("unpack"):
             data = np.ascontiguousarray(data)
             return np.array(
@@ -118,6 +123,19 @@ class Runner:
         on_start()
         self._launch(Launch(found, binding.labels, found.job, regions))
         self._spoilt.difference_update(written)
+
+    def replay(self, captured: Captured, ports: Sequence[tuple[Buffer, int]]) -> None:
+        """Each port is at an offset in a buffer."""
+        if not captured.plan.sections:
+            return
+        self.executor.admit(captured.job)
+        if self._scratch.size < captured.scratch_bytes:
+            self._scratch = Buffer(captured.scratch_bytes, may_stream=True)
+        ports = [*ports, (self._scratch, 0)]
+        for buffer, _ in reversed(ports):
+            self._house_one(buffer, captured.job)
+        regions = [Region((each.address or 0) + at, each.host) for each, at in ports]
+        self._launch(Launch(captured.plan, captured.labels, captured.job, regions))
 
     def _launch(self, launch: Launch) -> None:
         """Every plan runs through here, so that recording and checking see it."""

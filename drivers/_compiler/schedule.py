@@ -132,7 +132,10 @@ class Schedule:
         landings = [step + STORE_DELAY for step in self._stores(0)] + self._earlier_landings()
         # After a one-step pass, a store may skip a row; the only step is the one to check.
         length = len(self.steps)
-        return not any(step >= length and self.steps[step % length].reads_b for step in landings)
+        met = {step % length for step in landings if step >= length}
+        if self.epilogue == 1 and 1 in met:  # A body of one step may be in its second trip.
+            met.add(0)
+        return not any(self.steps[step].reads_b for step in met)
 
     def _earlier_landings(self) -> list[int]:
         """Where the trips before the last store, if the body is so short that it is past it."""

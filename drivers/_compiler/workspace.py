@@ -20,7 +20,7 @@ from .indexing import Layout
 from .kernel import Kernel, Parameter, bind, trace
 from .nodes import MappingError
 from .operands import Operand, as_words, describe, without_repeats
-from .plan import checked_routine, plan
+from .plan import Captured, checked_routine, plan
 from .runner import Binding, Runner
 from .statements import Indirection
 from .tensor import Claim, Tensor
@@ -175,6 +175,33 @@ class Workspace:
             graph, self._pending = self._graph()[0], []
             return graph
 
+    def replay(self, captured: Captured, ports: Sequence[tuple[Tensor, int]]) -> None:
+        """Run a captured graph now. Each port starts at that byte of that tensor."""
+        with self._in_use():
+            self.synchronize()
+            if self._runner:
+                places = [(each.claim.buffer, each.strided.offset + at) for each, at in ports]
+                self._runner.replay(captured, places)
+
+    def write(self, tensor: Tensor, start: int, data: np.ndarray) -> None:
+        """Send `uint8` data straight into a dense tensor, from its byte `start`."""
+        with self._in_use():
+            _check_bytes(tensor, start, data)
+            self.synchronize()
+            if self._runner:
+                buffer = self._own(tensor).claim.buffer
+                buffer.version += 1
+                self._runner.upload(buffer, data, tensor.strided.offset + start)
+
+    def read_into(self, tensor: Tensor, start: int, data: np.ndarray) -> None:
+        """The reverse of `write`."""
+        with self._in_use():
+            _check_bytes(tensor, start, data)
+            self.synchronize()
+            if self._runner:
+                buffer, start = self._own(tensor).claim.buffer, tensor.strided.offset + start
+                data[...] = self._runner.bytes_of(buffer, start, data.size)
+
     def read(self, tensor: Tensor) -> np.ndarray:
         with self._in_use():
             buffer = self._own(tensor).claim.buffer
@@ -291,6 +318,11 @@ def _needs(traced: Traced, config: Config) -> tuple[dict[int, Layout], set[int]]
     for declared in routine.arrays[traced.operands :]:
         layout(declared)
     return results, {work.table for work in routine.works if isinstance(work, Indirection)}
+
+
+def _check_bytes(tensor: Tensor, start: int, data: np.ndarray) -> None:
+    if not tensor.strided.layout.is_dense or not 0 <= start <= tensor.nbytes - data.size:
+        raise ValueError("the bytes must lie inside a dense tensor")
 
 
 def _check_size(layout: Layout) -> None:

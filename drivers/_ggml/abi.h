@@ -10,15 +10,15 @@ namespace ggml {
 
 constexpr int API_VERSION = 2;
 constexpr int STATUS_SUCCESS = 0;
-constexpr int TYPE_F32 = 0, TYPE_F16 = 1, TYPE_I32 = 26;
-constexpr int DEVICE_CPU = 0, DEVICE_ACCEL = 3;
-constexpr int USAGE_WEIGHTS = 1;
-constexpr int FLAG_COMPUTE = 16;
+constexpr int TYPE_F32 = 0, TYPE_F16 = 1;
+constexpr int OP_NONE = 0;
+constexpr int DEVICE_CPU = 0, DEVICE_GPU = 1, DEVICE_ACCEL = 3;
+constexpr int USAGE_WEIGHTS = 1, USAGE_COMPUTE = 2;
+constexpr int FLAG_OUTPUT = 2, FLAG_COMPUTE = 16;
+constexpr int SOURCES = 10;
 
-struct BufferType;
 struct Context;
 struct Device;
-struct Graph;
 struct Registry;
 struct Tensor;
 
@@ -31,9 +31,11 @@ struct ContextParameters {
 // A buffer starts like this in every version. `BufferLayout` has more.
 struct Buffer {
     void (*free)(Buffer *);
-    void *base_and_init[2];
+    void *(*base)(Buffer *);
+    void *init_tensor;
     void (*fill)(Buffer *, Tensor *, uint8_t value, size_t offset, size_t bytes);
     void (*set)(Buffer *, Tensor *, const void *data, size_t offset, size_t bytes);
+    void (*get)(Buffer *, const Tensor *, void *data, size_t offset, size_t bytes);
 };
 
 using Clear = void (*)(Buffer *, uint8_t value);
@@ -41,8 +43,18 @@ using Clear = void (*)(Buffer *, uint8_t value);
 template <int Slots>
 struct BufferLayout {
     Buffer head;
-    void *reads_and_copies[Slots];
+    void *copies[Slots];
     Clear clear;
+    void *reset;
+};
+
+struct BufferType {
+    const char *(*name)(BufferType *);
+    Buffer *(*allocate)(BufferType *, size_t bytes);
+    size_t (*alignment)(BufferType *);
+    void *sizes_and_is_host[3];
+    Device *device;
+    void *context;
 };
 
 struct Tensor {
@@ -53,11 +65,22 @@ struct Tensor {
     int op;
     int32_t op_params[16];
     int32_t flags;
-    Tensor *src[10];
+    Tensor *src[SOURCES];
     Tensor *view_src;
     size_t view_offs;
     char *data;
     char name[64];
+};
+
+// Only the head. A part of a graph has the uses and the hash table of the whole.
+struct Graph {
+    int size, node_count, leaf_count;
+    Tensor **nodes;
+    void *gradients_and_leaves[3];
+    int32_t *uses;  // By slot.
+    size_t slots;
+    uint32_t *slots_in_use;  // A bit for each.
+    Tensor **keys;
 };
 
 // A backend starts like this in every version. `BackendLayout` has the rest.
@@ -82,8 +105,8 @@ struct BackendLayout {
 // Both claim API version 2, but the later one has two more slots, for 2-D transfers.
 using EarlyBackend = BackendLayout<8>;
 using LateBackend = BackendLayout<10>;
-using EarlyBuffer = BufferLayout<2>;
-using LateBuffer = BufferLayout<4>;
+using EarlyBuffer = BufferLayout<1>;
+using LateBuffer = BufferLayout<3>;
 
 // Only the head: ggml clears the rest before it asks.
 struct DeviceProperties {
@@ -133,8 +156,7 @@ void ggml_free(Context *);
 size_t ggml_graph_overhead_custom(size_t nodes, bool gradients);
 Graph *ggml_new_graph_custom(Context *, size_t nodes, bool gradients);
 void ggml_graph_add_node(Graph *, Tensor *);
-int ggml_graph_n_nodes(Graph *);
-Tensor *ggml_graph_node(Graph *, int index);
+void ggml_backend_buffer_init();  // It takes a whole `BufferLayout` by value.
 BufferType *ggml_backend_cpu_buffer_type();
 bool ggml_backend_buft_is_host(BufferType *);
 int ggml_backend_buffer_get_usage(Buffer *);
@@ -157,6 +179,16 @@ inline Compute &compute_slot(Backend *backend) {
 inline Clear &clear_slot(Buffer *buffer) {
     return has_late_layout() ? reinterpret_cast<LateBuffer *>(buffer)->clear
                              : reinterpret_cast<EarlyBuffer *>(buffer)->clear;
+}
+
+// How often the whole graph takes `node` as a source, or -1 if it has not counted.
+inline int uses_of(const Graph *graph, const Tensor *node) {
+    for (size_t tried = 0; graph->uses && tried < graph->slots; tried++) {
+        const size_t slot = ((reinterpret_cast<uintptr_t>(node) >> 4) + tried) % graph->slots;
+        if (!(graph->slots_in_use[slot / 32] >> slot % 32 & 1)) break;
+        if (graph->keys[slot] == node) return graph->uses[slot];
+    }
+    return -1;
 }
 
 // Later graphs may hold branches that are not to be computed.

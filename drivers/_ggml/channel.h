@@ -1,5 +1,6 @@
 // The plug-in's end of its connection to server.py: lines of JSON go out on a socket, operands
-// and results lie in a shared memory file, and one byte comes back for each question.
+// and results lie in a shared memory file, and one byte comes back for each question. A second
+// file holds the host's copy of the buffers of `--ops all`.
 #pragma once
 
 #include <sys/mman.h>
@@ -25,8 +26,11 @@ public:
             setsockopt(socket_, SOL_SOCKET, direction, &TIMEOUT, sizeof TIMEOUT);
         const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
         if (connect(socket_, reinterpret_cast<sockaddr *>(&address), size)) fail("connect to cgla");
-        receive_memory_file();
+        file_ = receive_file();
+        mirror_file_ = receive_file();
     }
+
+    int mirror_file() const { return mirror_file_; }
 
     // At least `bytes` of shared memory. What an earlier call returned is no longer valid.
     char *memory(size_t bytes) {
@@ -39,12 +43,19 @@ public:
         return memory_ = static_cast<char *>(mapped);
     }
 
+    // It may wait for the next `tell` or `ask`, which saves waking cgla.
+    void note(const std::string &message) {
+        if (unsent_.size() > MOST_UNSENT) return tell(message);
+        unsent_ += message + '\n';
+    }
+
     void tell(const std::string &message) {
-        const std::string line = message + '\n';
-        for (size_t sent = 0; sent < line.size();)
+        unsent_ += message + '\n';
+        for (size_t sent = 0; sent < unsent_.size();)
             sent += transfer([&] {
-                return send(socket_, line.data() + sent, line.size() - sent, MSG_NOSIGNAL);
+                return send(socket_, unsent_.data() + sent, unsent_.size() - sent, MSG_NOSIGNAL);
             });
+        unsent_.clear();
     }
 
     // True once it is done, and false if cgla declines.
@@ -62,8 +73,9 @@ public:
     }
 
 private:
-    // The link has time-outs of its own. This one only has to outlast any matmul on simulated RTL.
+    // The link has time-outs of its own. This one only has to outlast any graph on simulated RTL.
     static constexpr timeval TIMEOUT{24 * 3600, 0};
+    static constexpr size_t MOST_UNSENT = 1 << 15;
 
     template <class Call>
     static size_t transfer(Call call) {
@@ -75,10 +87,11 @@ private:
         return bytes;
     }
 
-    void receive_memory_file() {
+    int receive_file() {
+        int file;
         char byte;
         iovec data{&byte, 1};
-        alignas(cmsghdr) char control[CMSG_SPACE(sizeof file_)] = {};
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof file)] = {};
         msghdr message{};
         message.msg_iov = &data;
         message.msg_iovlen = 1;
@@ -86,10 +99,12 @@ private:
         message.msg_controllen = sizeof control;
         transfer([&] { return recvmsg(socket_, &message, MSG_CMSG_CLOEXEC); });
         if (!CMSG_FIRSTHDR(&message)) fail("open the shared memory");
-        memcpy(&file_, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof file_);
+        memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof file);
+        return file;
     }
 
-    int socket_ = -1, file_ = -1;
+    int socket_ = -1, file_ = -1, mirror_file_ = -1;
+    std::string unsent_;
     char *memory_ = nullptr;
     size_t size_ = 0;
 };

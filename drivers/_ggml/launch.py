@@ -20,7 +20,7 @@ from .server import Connection, Server
 
 POLL_INTERVAL = 0.05  # Seconds between looks at a program that is sending nothing.
 GRACE = 10  # Seconds that a program has to end after Ctrl-C.
-_SOURCES = ("plugin.cpp", "abi.h", "channel.h", "supported.h")
+_SOURCES = ("plugin.cpp", "abi.h", "channel.h", "session.h", "accelerator.h", "buffers.h", "gpu.h")
 # The other backends keep pointers into the plug-in, so it must outlive a `dlclose`.
 _FLAGS = ("-O1", "-pthread", "-fvisibility=hidden", "-Wl,-z,nodelete")
 
@@ -101,6 +101,7 @@ def launch(
             f"{name} did not load the plug-in, so nothing ran on the lane; it must use ggml as a"
             " shared library and call ggml_backend_load_all (give llama.cpp -dev CGLA)"
         )
+    server.finish()
     return messages
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,12 +17,15 @@ from .._device import Device
 from .._host import CglaError
 from .._recording import ATTENTION, MATMUL, Label, Op, Recorder, Sampler, Stage, Trace, spread_rows
 from ..kernels import Weights
-from . import kernels, oracle
+from . import oracle
+from .gpu import Gpu
+from .graph import RECORD, described
 
 SEND_TIMEOUT = 60  # Seconds.
-KEPT_ROWS = 128
+_KEPT_ROWS = 128
 OLDEST_GGML, NEWEST_GGML = (0, 9), (0, 21)
-_DTYPES = {"f16": np.float16, "f32": np.float32, "i32": np.int32}
+_FEATURES = ("bits", "compare")  # That the library needs.
+_DTYPES = {"f16": np.float16, "f32": np.float32}
 
 
 @dataclass(frozen=True)
@@ -38,23 +41,20 @@ class _Declined(Exception):
 
 
 class Server:
-    """Serves every process of one run.
-
-    `on_operands` gets each matmul's type, up to `KEPT_ROWS` rows of its `w`, and its `x`.
-    """
+    """Serves every process of one run."""
 
     def __init__(self, device: Device, *, takes_all_ops: bool = False) -> None:
-        if takes_all_ops and not set(kernels.FEATURES) <= set(device.config.features):
-            features = " and ".join(kernels.FEATURES)
+        if takes_all_ops and not set(_FEATURES) <= set(device.config.features):
+            features = " and ".join(_FEATURES)
             raise CglaError(f"--ops all needs a lane with the features {features}; leave it out")
         self.device = device
         self.takes_all_ops = takes_all_ops
         self.recorder = Recorder(device)
-        self.on_operands: Callable[[str, np.ndarray, np.ndarray], None] = lambda *_: None
         self.loaded = False
+        self.has_had_graphs = False
         self._sampler = Sampler()
         self._warnings: set[str] = set()
-        self._declined: set[str] = set()
+        self._refused: set[tuple[str, str]] = set()
 
     def trace(self) -> Trace:
         return self.recorder.trace(self._sampler.samples(oracle.dot_products))
@@ -68,44 +68,42 @@ class Server:
         self, op: Op, tensor: str, w: np.ndarray | _Operand, x: np.ndarray
     ) -> tuple[np.ndarray, _Operand]:
         """Return the result, and what to pass as `w` the next time if `op.weights`."""
-        with self._declining(op, tensor), self.device.labelled(Label(op, tensor)):
-            if isinstance(w, np.ndarray):
-                resident = self.device.upload(w, op.type) if op.weights else w
-                w = _Operand(resident, spread_rows(w, KEPT_ROWS))
-            y = self.device.matmul(w.w, x, op.type)
+        try:
+            with self.device.labelled(Label(op, tensor)):
+                if isinstance(w, np.ndarray):
+                    resident = self.device.upload(w, op.type) if op.weights else w
+                    w = _Operand(resident, spread_rows(w, _KEPT_ROWS))
+                y = self.device.matmul(w.w, x, op.type)
+        except ValueError as error:
+            self.refuse(op, str(error))
+            self.count_on_host(replace(op, where="host"), tensor)
+            raise _Declined from error
         self._sampler.offer(op, w.rows, x)
-        self.on_operands(op.type, w.rows, x)
         return y, w
 
-    def run_kernel(self, op: Op, tensor: str, operands: Sequence[np.ndarray]) -> np.ndarray:
-        with self._declining(op, tensor), self.device.labelled(Label(op, tensor)):
-            return kernels.apply(self.device, op, operands)
+    def refuse(self, op: Op, reason: str) -> None:
+        """Only the driver knows what fits the lane. What it refuses runs on the CPU."""
+        if (op.type, op.op) not in self._refused:
+            self._refused.add((op.type, op.op))
+            self._warn_once(f"some {op.type} {op.op} ops run on the CPU, not the lane: {reason}")
 
-    @contextmanager
-    def _declining(self, op: Op, tensor: str) -> Iterator[None]:
-        """Only the driver knows what fits the lane. What it refuses is counted as the host's."""
-        try:
-            yield
-        except ValueError as error:
-            if (kind := f"{op.type} {op.op}") not in self._declined:
-                self._declined.add(kind)
-                self._warn_once(f"some {kind} ops run on the CPU, as the lane cannot: {error}")
-            self.recorder.add_host(replace(op, where="host", shapes=(), parameters=()), tensor)
-            raise _Declined from error
+    def finish(self) -> None:
+        if self.takes_all_ops and not self.has_had_graphs and self.recorder.macs["host"]:
+            self._warn_once(
+                "the program chose no GPU, so nothing ran on the lane; leave out flags such as -ng"
+                " and -ngl 0, or use --ops matmul"
+            )
 
     def count_on_host(self, op: Op, tensor: str) -> None:
-        if op.call_macs and not self.recorder.has_seen(op):
+        if op.call_macs and (op.type, op.op) not in self._refused:
             self._warn_once(self._why_on_host(op))
         self.recorder.add_host(op, tensor)
 
     def _why_on_host(self, op: Op) -> str:
-        if op.op == ATTENTION and self.takes_all_ops:
-            return "the lane has no kernel for this form of fused attention, so it runs on the CPU"
+        if self.takes_all_ops:
+            return "the program keeps some of its matmuls on the CPU"
         if op.op == ATTENTION:
-            return (
-                "fused attention runs on the CPU; with an F16 cache, use --ops all, or give it -nfa"
-                " or -fa off"
-            )
+            return "fused attention runs on the CPU; use --ops all, or give it -nfa or -fa off"
         if op.op != MATMUL:
             return f"the lane has no kernel for {op.op}, so it runs on the CPU"
         if op.type not in self.device.matmul_types:
@@ -125,6 +123,8 @@ class Connection:
         self._server = server
         self._peer = peer
         self._file = os.memfd_create("cgla")
+        self._mirror_file = os.memfd_create("cgla buffers")
+        self._gpu = Gpu(server.device, self._mirror_file)
         self._memory: mmap.mmap | bytes = b""
         self._unread = b""
         self._weights: dict[int, _Operand] = {}
@@ -132,12 +132,15 @@ class Connection:
         self._cpu_ns = 0
         peer.settimeout(SEND_TIMEOUT)
         with suppress(ConnectionError):  # A death is reported by the program's exit status.
-            socket.send_fds(peer, [b"."], [self._file])
+            for file in (self._file, self._mirror_file):
+                socket.send_fds(peer, [b"."], [file])
 
     def close(self) -> None:
         self._peer.close()
         os.close(self._file)
+        os.close(self._mirror_file)
         self._weights.clear()
+        self._gpu.memory.close()
 
     def serve(self) -> bool:
         """Handle the messages that have arrived. False once the process has hung up."""
@@ -153,9 +156,9 @@ class Connection:
                         self._server.greet(message["version"])
                 case "pass":
                     self._begin_pass(message["tokens"])
-                case "kernel":
+                case "graph":
                     with self._answering():
-                        self._run_kernel(message)
+                        self._run_graph(message["records"])
                 case "matmul":
                     with self._answering():
                         self._multiply(*self._op(message, "lane"), message)
@@ -163,6 +166,8 @@ class Connection:
                     self._server.count_on_host(*self._op(message, "host"))
                 case "forget":
                     self._weights.pop(message["handle"], None)  # A declined op leaves none.
+                case _:
+                    self._serve_memory(message)
         return bool(data)
 
     def _charge_program(self, cpu_ns: int) -> None:
@@ -191,17 +196,33 @@ class Connection:
             self._weights[message["handle"]] = w
         np.ndarray((*op.batch, op.n, op.m), np.float32, self._memory)[...] = y
 
-    def _run_kernel(self, message: dict[str, Any]) -> None:
+    def _run_graph(self, count: int) -> None:
         self._map_memory()
-        operands = [
-            np.ndarray(each["shape"], _DTYPES[each["type"]], self._memory, each["at"])
-            for each in message["operands"]
-        ]
-        op, tensor = self._op(message, "lane")
-        shapes = tuple(operand.shape for operand in operands)
-        op = replace(op, shapes=shapes, parameters=tuple(message["parameters"]))
-        y = self._server.run_kernel(op, tensor, operands)
-        np.ndarray(y.shape, np.float32, self._memory)[...] = y
+        self._server.has_had_graphs = True
+        table = np.ndarray(count, RECORD, self._memory)
+        places = np.ndarray(count, np.int64, self._memory, table.nbytes)
+        if refusals := self._gpu.run(table, places, self._stage):
+            is_refused = np.ndarray(count, bool, self._memory)
+            is_refused[...] = False
+            for node, reason in refusals:
+                is_refused[node.number] = True
+                self._server.refuse(described(node), reason)
+            raise _Declined
+
+    def _serve_memory(self, message: dict[str, Any]) -> None:
+        memory = self._gpu.memory
+        match message:
+            case {"kind": "write", "start": start, "bytes": size, "root": root}:
+                memory.write(start, size, root, is_scratch=bool(message["is_scratch"]))
+            case {"kind": "read", "start": start, "bytes": size}:
+                with self._answering():
+                    memory.read(start, size)
+            case {"kind": "allocate", "start": start, "bytes": size}:
+                memory.allocate(start, size)
+            case {"kind": "clear", "start": start, "value": value}:
+                memory.clear(start, value)
+            case {"kind": "free", "start": start}:
+                memory.free(start)
 
     def _map_memory(self) -> None:
         if len(self._memory) != (size := os.fstat(self._file).st_size):

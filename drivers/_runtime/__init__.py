@@ -20,7 +20,7 @@ from .forecast import announce_run
 from .isa_header import isa_header
 from .lanes import Lanes
 from .link import Link, MemorySpeed
-from .memory import ALIGNMENT, MOST_BYTES, Buffer, OutOfMemory, Region, aligned
+from .memory import ALIGNMENT, MOST_BYTES, Buffer, Memory, OutOfMemory, Region, aligned
 from .timing import MemoryClocks, Timing, clock_headers, time_lists
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "Lanes",
     "Link",
     "ListBuilder",
+    "Memory",
     "MemoryClocks",
     "MemorySpeed",
     "Move",

@@ -50,7 +50,7 @@ def _to_fp16_precision(x: Value) -> Value:
     return (x + rounder) - rounder
 
 
-def _fp16_bits(x: Value) -> Value:
+def fp16_bits(x: Value) -> Value:
     """`to_fp16`, for a lane without the feature `convert`."""
     size = minimum(abs(x), 2.0**16)
     rounder = _rounder(size)
@@ -62,7 +62,7 @@ def _fp16_bits(x: Value) -> Value:
 def fp16_pairs(x: Array, trip_values: int, can_convert: bool) -> Array:
     *rows, pair = axes(*x.shape[:-1], -(-x.shape[-1] // trip_values) * trip_values // 2)
     low, high = (x[*rows, 2 * pair + n] for n in range(2))
-    low, high = (each.to_fp16() if can_convert else _fp16_bits(each) for each in (low, high))
+    low, high = (each.to_fp16() if can_convert else fp16_bits(each) for each in (low, high))
     words = empty((*x.shape[:-1], pair.size), np.int32)
     words[*rows, pair] = low + (high << 16)
     return words

@@ -70,17 +70,23 @@ def rope(
     *,
     base: float = 10000.0,
     scale: float = 1.0,
+    factors: Operand | None = None,
     neox: bool = False,
 ) -> Any:
     """Turn pair i of each row `[..., D]` by `position * scale * base ** (-2i / D)` radians.
 
     `positions` broadcasts to `x.shape[:-1]`. Pairs are neighbours, or with `neox` D/2 apart.
+    `factors` has a divisor for each pair's angle.
     """
     x = floats(x)
     half, odd = divmod(x.shape[-1], 2)
     if odd:
         raise ValueError(f"RoPE needs rows of even length, not {x.shape[-1]}")
     rates = scale * float(base) ** (-np.arange(half) / max(half, 1)) / (2 * np.pi)
+    factors = factors if factors is None else floats(factors)
+    if factors is not None and factors.shape != (half,):
+        raise ValueError(f"RoPE needs {half} factors, one for each pair, not {factors.shape}")
+    rates = rates / factors if isinstance(factors, np.ndarray) else rates
     farthest = _layers.FARTHEST_ANGLE / (2 * np.pi * np.abs(rates).max(initial=1 / (2 * np.pi)))
     positions = plain("positions", positions)
     if isinstance(positions, Tensor):
@@ -92,6 +98,7 @@ def rope(
     else:
         positions = np.broadcast_to(positions.astype(np.float32), x.shape[:-1])
     in_two = np.array([rates, rates - rates.astype(np.float32)], np.float32)
+    in_two = in_two / factors if isinstance(factors, Tensor) else in_two
     return device.run(_layers.rope, x, positions, in_two, bool(neox), float(farthest))
 
 

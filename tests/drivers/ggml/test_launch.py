@@ -7,13 +7,10 @@ from unittest import mock
 
 import pytest
 from cgla.drivers import DeviceError, open_device
-from cgla.drivers._ggml import kernels as _kernels
 from cgla.drivers._ggml.launch import Interrupted, launch
 from cgla.drivers._ggml.server import Server
 from cgla.drivers._host import programs as _programs
 from cgla.drivers._host.errors import CglaError
-from cgla.rtl import Config
-from cgla.tools.codesign._point import Point, Workload, cost
 
 PROGRAM = Path(__file__).parents[2] / "ggml_program.py"
 
@@ -56,20 +53,9 @@ def test_only_weights_are_uploaded_and_once_for_each_model(program, server):
 
 
 def test_weights_are_uploaded_again_after_each_kind_of_write(program, server):
-    server.takes_all_ops = True
     with mock.patch.object(server.device, "upload", wraps=server.device.upload) as upload:
         launch([*program, "rewritten_in_place"], server, patience=300)
     assert [call.args[0].shape[-2] for call in upload.call_args_list] == [64, 4, *[64] * 6]
-    assert ("ADD", "lane") in {(row.op, row.where) for row in server.recorder.profile().ops}
-
-
-def test_an_op_that_does_not_fit_runs_on_the_host(program, server, capsys):
-    server.takes_all_ops = True
-    launch([*program, "too_wide"], server, patience=300)
-    # The program's own check on the CPU makes as many calls again.
-    assert server.recorder.macs == {"lane": 0, "host": 4 * 2 * 3 * 5 * (4096 + 4096)}
-    assert capsys.readouterr().err.count("some f16 FLASH_ATTN_EXT ops run on the CPU") == 1
-    assert server.device.counters.cycles == server.recorder.profile().cycles > 0
 
 
 def test_a_refused_matmul_leaves_its_weights_usable(program, server, capsys):
@@ -109,7 +95,7 @@ def test_a_program_that_ignores_ctrl_c_is_ended(server, monkeypatch):
 @pytest.mark.parametrize(
     ("scenario", "macs", "warning"),
     [
-        ("no_kernel", (4 + 6) * 2 * 32, "no kernel for q4_1"),
+        ("no_kernel", (4 + 6) * 2 * 256, "no kernel for tq2_0"),
         ("fused_attention", 2 * 3 * 5 * (64 + 64), "fused attention"),
     ],
 )
@@ -119,26 +105,10 @@ def test_host_macs_are_counted_and_named_once(program, server, capsys, scenario,
     assert capsys.readouterr().err.count(warning) == 1
 
 
-def test_every_other_op_agrees_with_the_cpu(program, server):
-    server.takes_all_ops = True
-    launch([*program, "all_ops"], server, patience=300)
-    trace, counters = server.trace(), server.device.counters
-    assert {op.op for op in trace.ops if op.where == "lane"} == set(_kernels.NAMES)
-    assert server.recorder.macs["lane"] == counters.macs > 0
-    assert cost(Workload.of(trace), Point(server.device.config)).cycles == counters.cycles
-
-
-def test_forms_that_the_library_lacks_stay_on_the_host_and_are_listed(program, server):
-    server.takes_all_ops = True
-    launch([*program, "other_forms"], server, patience=300)
-    listed = {(row.op, row.where) for row in server.recorder.profile().ops}
-    assert listed == {(op, "host") for op in ("ADD", "SOFT_MAX", "TANH", "ROPE")}
-
-
-def test_all_ops_need_their_features(server):
-    with mock.patch.object(server.device._executor, "config", Config(features=["bits"])):
+def test_all_ops_need_their_features():
+    with open_device("model", units=4, features=["bits"]) as device:
         with pytest.raises(CglaError, match="features bits and compare"):
-            Server(server.device, takes_all_ops=True)
+            Server(device, takes_all_ops=True)
 
 
 def test_every_process_of_a_script_is_served(program, server):

@@ -1,0 +1,62 @@
+"""Plans in the user's cache, by what they are made from, the machine, and the driver's own code."""
+
+import functools
+import gc
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ... import drivers, rtl
+from .._host import CglaError, atomic_write, cache
+from .costs import Machine
+
+Value = TypeVar("Value")
+MOST_BYTES = 256 << 20  # Beyond it, those that have gone unused for longest are deleted.
+
+
+def cached_plan(source: bytes, machine: Machine, make: Callable[[], Value]) -> Value:
+    """`make()`, which must depend on nothing else. A damaged entry is made again."""
+    path = cache.entry("plans", cache.content_key(source, repr(machine), _code_key()))
+    with suppress(OSError):
+        data = path.read_bytes()
+        os.utime(path)
+        if data[:24] == cache.content_key(data[24:]).encode():
+            return _loaded(data[24:])
+    value = make()
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    with suppress(OSError, CglaError):  # Without a cache the next run only plans again.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(cache.content_key(data).encode() + data)
+        _prune(path.parent)
+    return value
+
+
+@functools.cache
+def _code_key() -> str:
+    return cache.content_key(cache.code_key(drivers, rtl), sys.version, np.__version__)
+
+
+def _loaded(data: bytes) -> Any:
+    gc.disable()
+    try:
+        return pickle.loads(data)
+    finally:
+        gc.enable()
+
+
+def _prune(folder: Path) -> None:
+    entries = sorted(
+        ((each.stat(), each.path) for each in os.scandir(folder)), key=lambda e: -e[0].st_mtime
+    )
+    total = 0
+    for stat, path in entries:
+        total += stat.st_size
+        if total > MOST_BYTES:
+            Path(path).unlink()

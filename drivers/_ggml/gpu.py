@@ -1,0 +1,94 @@
+"""Runs one program's graphs on the lane. `gpu.h` is the other end."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._compiler import Captured, Tensor
+from .._device import Device
+from .._host import CglaError
+from .._recording import Label, Op, Stage
+from .compiling import Compiled, Refusal, compiled, zeroing
+from .graph import Node
+from .memory import Block, Memory
+from .operands import DTYPES, Use
+from .padding import padded
+
+CLEAR = "CLEAR"  # In profiles, the op that fills buffers with zeros.
+_LABELLINGS_KEPT = 256
+
+
+class Gpu:
+    def __init__(self, device: Device, mirror_file: int) -> None:
+        self.memory = Memory(device, mirror_file)
+        self._device = device
+        self._labelled: dict[tuple[object, Stage], Captured] = {}
+
+    def run(self, table: np.ndarray, places: np.ndarray, stage: Stage) -> list[Refusal]:
+        """`places` are those of the table's tensors. If any node is refused, nothing runs."""
+        planned, masks = padded(table, places)
+        graph = compiled(planned.tobytes(), self._device.machine)
+        if not isinstance(graph, Compiled):
+            return graph
+        memory, starts = self.memory, places.tolist()
+        ports: list[tuple[Tensor, int]] = []
+        used: list[Block] = []
+        written: list[Block] = []
+        results = [node for use, node in graph.ports if use is Use.RESULT]
+        for use, node in graph.ports[: len(graph.ports) - len(results)]:
+            place, root = starts[node.number], node.root
+            block = memory.block(starts[root.number], root.nbytes)
+            if use is Use.PACKED:
+                ports.append((memory.packed(block, place, node).words, 0))
+            elif node.number in masks:
+                ports.append((self._mask(node, place, int(table["shape"][node.number, -1])), 0))
+            else:
+                ports.append((memory.tensor(block), place - block.start))
+                used.append(block)
+                written += [block] if use is Use.WRITE else []
+        self._bring(used, stage)
+        for block in written:
+            if not memory.holds(block):
+                raise CglaError(
+                    "a graph writes a tensor that overlaps another, and is no view of it; use"
+                    " --ops matmul"
+                )
+            block.is_ahead, block.packed = True, {}
+        ports += ((memory.result(starts[node.number], node), 0) for node in results)
+        self._device.replay(self._with_labels(graph, stage), ports)
+        return []
+
+    def _bring(self, blocks: list[Block], stage: Stage) -> None:
+        """The lane makes its own zeros, and the host sends the rest."""
+        if blank := list(dict.fromkeys(block for block in blocks if block.is_blank)):
+            sizes = tuple(block.stop - block.start for block in blank)
+            words = -(-sum(sizes) // (4 * len(sizes)))
+            op = Op(CLEAR, "i32", "i32", 1, len(sizes), words, (1, 1), (1, 1), False, "lane")
+            captured = zeroing(sizes, self._device.machine)
+            labels: list[object] = [Label(replace(op, stage=stage))] * len(captured.labels)
+            ports = [(self.memory.tensor(block), 0) for block in blank]
+            self._device.replay(captured._replace(labels=labels), ports)
+        for block in blocks:
+            block.is_blank = False
+            if block.unsent:
+                self.memory.send(block)
+
+    def _mask(self, node: Node, place: int, length: int) -> Tensor:
+        """The program's own has rows of `length`."""
+        mask = np.full(node.shape, -np.inf, DTYPES[node.type])
+        given = self.memory.read(place, node.nbytes // node.shape[-1] * length)
+        mask[..., :length] = given.view(mask.dtype).reshape(*node.shape[:-1], length)
+        return self._device.tensor(mask, may_stream=True)
+
+    def _with_labels(self, graph: Compiled, stage: Stage) -> Captured:
+        """The same objects each time, so that the recorder has only to count."""
+        key = graph.captured.job, stage
+        if key not in self._labelled:
+            if len(self._labelled) == _LABELLINGS_KEPT:
+                self._labelled.clear()
+            own = {
+                n: Label(replace(op, stage=stage), name) for n, (op, name) in graph.labels.items()
+            }
+            labels: list[object] = [own[number] for number in graph.captured.labels]
+            self._labelled[key] = graph.captured._replace(labels=labels)
+        return self._labelled[key]
