@@ -7,11 +7,12 @@ from typing import Any
 import cocotb
 import numpy as np
 from cocotb.queue import Queue
-from cocotb.triggers import RisingEdge
+from cocotb.simtime import get_sim_time
+from cocotb.triggers import RisingEdge, Timer
 from cocotbext.axi import AxiBurstType, AxiBus, AxiResp, axi_channels
 
 from .._native import MEMORY_LATENCY
-from ._bench import Bench, clocks, now
+from ._bench import PERIOD, Bench
 
 _PAGE_BYTES = 4096
 _ADDRESS_FIELDS = ("addr", "len", "size", "burst", "id", "prot", "cache")
@@ -127,8 +128,8 @@ class BusMemory:
     async def _answer(self, answers: Queue, channel: Any) -> None:
         while True:
             due, transactions = await answers.get()
-            if (delay := due - now() - _PIPELINE_CLOCKS) > 0:
-                await clocks(delay)
+            if (delay := due - get_sim_time("step")) > 0:
+                await Timer(delay, "step")
             for transaction in transactions:
                 channel.send_nowait(transaction)
             self._open_bursts -= 1
@@ -173,4 +174,6 @@ class BusMemory:
         return self._failures.pop(address, AxiResp.OKAY)
 
     def _due(self) -> int:
-        return now() + int(self._bench.rng.integers(*self._latencies))
+        """In the simulator's steps, since a burst's answer must be queued between two edges."""
+        latency = int(self._bench.rng.integers(*self._latencies))
+        return round(get_sim_time("step") + (latency - _PIPELINE_CLOCKS) * PERIOD)

@@ -25,7 +25,7 @@ prep -flatten -top top
 [files]
 properties.il
 """
-_INDUCTION_CLOCKS = 4
+_CLOCKS = {"prove": 4, "cover": 32}
 
 Proof = Callable[[], _properties.Properties]
 PROOFS: tuple[Proof, ...] = (
@@ -49,10 +49,12 @@ def cover(proof: Proof, folder: Path) -> str:
 
 
 def _run(proof: Proof, mode: str, folder: Path) -> str:
-    module, inputs, cover_clocks = proof()
-    depth = _INDUCTION_CLOCKS if mode == "prove" else cover_clocks
+    module, inputs, scenario = proof()
+    if scenario and mode == "cover":
+        scenario()
+        inputs = []
     (folder / "properties.il").write_text(rtlil.convert(module, ports=inputs))
-    (folder / f"{mode}.sby").write_text(_TASK.format(mode=mode, depth=depth))
+    (folder / f"{mode}.sby").write_text(_TASK.format(mode=mode, depth=_CLOCKS[mode]))
     helpers = {"yosys": "yosys", "smtbmc": "yosys-smtbmc", "witness": "yosys-witness"}
     path = os.pathsep.join([str(installed("z3").parent), *os.get_exec_path()])
     output = programs.run(

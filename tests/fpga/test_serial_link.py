@@ -19,6 +19,7 @@ from boards import (
 from cgla.drivers import Device, DeviceError, open_device
 from cgla.fpga import _exchange
 from cgla.fpga._exchange import END
+from cgla.fpga._serial_line import SerialLine
 from cgla.fpga._serial_link import FpgaLink
 from cgla.fpga._waiting import wait_for_lane
 from cgla.rtl._register_map import IDENTITY, Register
@@ -75,6 +76,9 @@ def patient(monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
+    """Only for answers: on a busy machine, even a write may take longer."""
+    send = SerialLine.send
+    monkeypatch.setattr(SerialLine, "send", lambda line, data, timeout: send(line, data, 60))
     monkeypatch.setattr(_exchange, "LATENCY", 0.01)
 
 
@@ -142,12 +146,15 @@ device.matmul(np.ones((32, 32), np.float16), np.ones((16, 32), np.float32), "f16
 
 
 def test_a_board_outlives_a_killed_host_and_a_host_outlives_its_board():
+    def dying(wait):
+        return lambda clocks: (process.kill(), process.wait(), wait(clocks))
+
     with virtual_board_process(*TINY_FLAGS) as (process, port):
         assert subprocess.run([sys.executable, "-c", KILLED_HOST, port]).returncode == -9
         with open_device("fpga", port=port) as device:
             assert device.config == TINY_TARGET.config
             check_matmul(device)
-            device._executor.on_job = lambda lists: (process.kill(), process.wait())
+            device._link.wait = dying(device._link.wait)
             with pytest.raises(DeviceError, match="has gone"):
                 check_matmul(device)
 
@@ -189,7 +196,7 @@ def test_another_isa_or_bridge_version_is_refused():
     board = ModelBoard(TINY_TARGET)
     read = board.link.read_register
     board.link.read_register = lambda at: IDENTITY - 1 if at == Register.IDENTITY else read(at)
-    with pytest.raises(DeviceError, match="ISA version 1, .* rebuild it"):
+    with pytest.raises(DeviceError, match=r"ISA version 1, .* rebuild it"):
         Device(FpgaLink(board), "fpga")
 
 

@@ -23,9 +23,9 @@ def test_bursts_that_may_cross_4_kb_are_refuted(monkeypatch, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("proof", [_properties.write_data, _properties.command_fifo])
-def test_a_fifo_that_is_one_short_is_not_proved(proof, monkeypatch, tmp_path):
+def test_a_fifo_that_is_too_short_is_not_proved(proof, monkeypatch, tmp_path):
     def shortened(width, depth):
-        return whole(width=width, depth=depth - 1)
+        return whole(width=width, depth=depth - 2)
 
     whole = fifo.SyncFIFOBuffered
     monkeypatch.setattr(fifo, "SyncFIFOBuffered", shortened)

@@ -4,7 +4,6 @@ import ctypes
 import random
 from contextlib import closing
 
-import numpy as np
 import pytest
 from cgla.drivers._host.errors import CglaError
 from cgla.sim._cocotb.bench_runner import SMALL_LANE
@@ -13,7 +12,7 @@ from cgla.sim._rtl import links as _verilator
 from cgla.sim._rtl.line.split import head_verilog
 from cgla.sim._rtl.links import RtlLink, VerilatorLink, build_line
 from cgla.sim.verification._program import MEMORY_BYTES
-from cgla.sim.verification._sessions import compare, session
+from cgla.sim.verification._sessions import compare, seeded_session
 
 WIDTHS = (1, 7, 32, 45, 96)
 FIELD = 96
@@ -144,5 +143,5 @@ def test_rtl_agrees_with_verilator_on_the_whole_lane(programs):
         closing(RtlLink(SMALL_LANE, memory_bytes=MEMORY_BYTES)) as rtl,
         closing(VerilatorLink(SMALL_LANE, memory_bytes=MEMORY_BYTES)) as verilator,
     ):
-        lists = session(SMALL_LANE, np.random.default_rng(0), programs)
+        lists = seeded_session(SMALL_LANE, 0, programs)
         assert compare(lists, rtl, verilator) > programs

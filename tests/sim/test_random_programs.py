@@ -26,7 +26,11 @@ from lanes import TINY
 
 SMALL_LANE = Config(**TINY)
 SESSION = 100  # Programs.
-QUICK = {"small": SMALL_LANE, "wide": Config(units=4)}
+QUICK = {
+    "small": (SMALL_LANE, 1),
+    "wide": (Config(units=4), 2),
+    "two": (Config(lanes=2, **TINY), 1),
+}
 ALL = {
     "small": (SMALL_LANE, 4000),
     "wide": (Config(units=4), 4000),
@@ -58,7 +62,8 @@ def run_session(config, seed):
 
 @pytest.mark.parametrize("name", QUICK)
 def test_rtl_and_model_agree(name):
-    assert sum(run_session(QUICK[name], seed) for seed in range(2)) == 2 * SESSION
+    config, seeds = QUICK[name]
+    assert sum(run_session(config, seed) for seed in range(seeds)) == seeds * SESSION
 
 
 @pytest.mark.slow
