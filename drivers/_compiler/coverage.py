@@ -1,10 +1,11 @@
-"""Whether a kernel's assignments give every element of an array one value."""
+"""Which elements a kernel's assignments reach: all of an array, each once, or one that is read."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from .indexing import Index, Ref
+from .indexing import Axis, Index, Ref
 
 
 def is_filled(shape: tuple[int, ...], refs: Sequence[Ref]) -> bool:
@@ -31,6 +32,21 @@ def has_clashes(ref: Ref) -> bool:
         len(index.terms) > 1 and np.unique(found := _positions(index)).size < found.size
         for index in ref.indices
     )
+
+
+def may_meet(a: Ref, b: Ref, fixed: Axis | None) -> bool:
+    """Whether some points of their axes could name one element, at one point of `fixed`."""
+
+    def are_apart(x: Index, y: Index) -> bool:
+        if x.highest < y.offset or y.highest < x.offset:
+            return True
+        step = math.gcd(*(factor for axis, factor in (*x.terms, *y.terms) if axis != fixed))
+        distance = x.offset - y.offset
+        is_steady = not fixed or dict(x.terms).get(fixed) == dict(y.terms).get(fixed)
+        return is_steady and bool(distance % step if step else distance)
+
+    pairs = enumerate(zip(a.indices, b.indices, strict=True))
+    return not any(are_apart(*pair) for n, pair in pairs if n not in (a.looked_up, b.looked_up))
 
 
 def _distinct_columns(flags: np.ndarray) -> np.ndarray:

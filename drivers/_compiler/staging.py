@@ -13,7 +13,7 @@ from ...rtl import Config
 from ...rtl._config import bank_words
 from ...rtl._isa import Op
 from .arrays import clamped
-from .coverage import has_clashes, is_filled
+from .coverage import has_clashes, is_filled, may_meet
 from .element_types import INT32
 from .indexing import Axis, Layout, Ref, as_index, ceil_div
 from .language import Value, node_of
@@ -26,6 +26,7 @@ from .nodes import (
     Node,
     Read,
     Scatter,
+    Upstream,
     free_axes,
     in_order,
     loops,
@@ -136,7 +137,7 @@ class _Stager:
             ready = self._innermost(node for _, node in current)
             if not ready:
                 for group in _by(current, lambda store: frozenset(store[0].axes)):
-                    self._emit(group)
+                    self._emit_in_place(group)
                 return
             uses = Counter(x for node in axes for x in operands(node))
             uses.update(node for _, node in current)
@@ -206,6 +207,21 @@ class _Stager:
         shape = (*(axis.size for axis in ordered), *rest)
         number = self.arrays.declare(Declared("temporary", shape, dtype))
         return Ref(number, tuple(map(as_index, ordered)))
+
+    def _emit_in_place(self, stores: Stores) -> None:
+        """As in NumPy, all of a value is found before any of it is assigned."""
+        direct: Stores = []
+        copied: Stores = []
+        for ref, node in stores:
+            if _overtakes(ref, node, self._block):
+                temporary = self._new_array(set(ref.axes) - {self._block})
+                direct.append((temporary, node))
+                copied.append((ref, Read(temporary)))
+            else:
+                direct.append((ref, node))
+        self._emit(direct)
+        if copied:
+            self._emit(copied)
 
     def _emit(self, stores: Stores, *, may_split: bool = True) -> None:
         statement = make_statement(stores, self._block, self._origin, self._config.features)
@@ -303,6 +319,15 @@ class _Stager:
         self._store([(Ref(rows.array, (*rows.indices, *ref.indices[after:])), node.source)])
         self.made.append(Indirection(ref.array, offsets, rows.array, scatters=True))
         self._gathered.clear()
+
+
+def _overtakes(target: Ref, value: Node, block: Axis | None) -> bool:
+    """Whether a store could land on an element that is still to be read."""
+    own = [ref for ref in _refs([value]) if ref.array == target.array]
+    if not own or isinstance(value, Scatter):  # A scatter's trips are meant to see each other.
+        return False
+    is_delayed = any(isinstance(node, Carry | Upstream) for node in in_order([value]))
+    return any((is_delayed or ref != target) and may_meet(ref, target, block) for ref in own)
 
 
 def _by(items: Iterable[Any], key: Callable[[Any], object]) -> list[list[Any]]:

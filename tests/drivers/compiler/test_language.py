@@ -215,3 +215,20 @@ def test_a_one_step_loop_leaves_the_next_row_its_port(tiny_pair):
     a = np.arange(400)
     found = on_both(tiny_pair, lambda device: device.run(spread, a, [7]))
     assert np.array_equal(found, a.repeat(5) + 7)
+
+
+@pytest.mark.parametrize("how", ["first", "looked up", "delayed"])
+def test_a_value_is_found_before_any_of_it_is_assigned(tiny_pair, how):
+    @kernel
+    def rewritten(x: Array, order: Array):
+        (n,), y = axes(len(x)), empty(len(x), np.int32)
+        y[n] = x[n]
+        before = Recurrence(0, n)
+        before.update(y[n] * 12345 // 12345)
+        y[n] = {"first": y[n] + y[0], "looked up": y[order[n]], "delayed": before}[how]
+        return y
+
+    x, order = np.arange(1, 41), np.arange(40)[::-1]
+    expected = {"first": x + 1, "looked up": x[order], "delayed": x - 1}[how]
+    found = on_both(tiny_pair, lambda device: device.run(rewritten, x, order))
+    assert np.array_equal(found, expected)
