@@ -53,7 +53,7 @@ def best_tilings(nest: Nest, machine: Machine) -> Iterator[Tiling]:
         ranked = np.argsort(clocks, kind="stable")
         if clocks[ranked[0]] >= NEVER:
             raise MappingError(space.why_nothing_fits())
-        _, firsts = np.unique(genes[ranked, -1], return_index=True)
+        _, firsts = np.unique(space.families(genes)[ranked], return_index=True)
         leaders = ranked[np.sort(firsts)[:_PARENTS]]
         leaders = leaders[clocks[leaders] < 3 * clocks[leaders[0]]]
         score, finalists = clocks[leaders[:2]].mean(), genes[leaders]
@@ -83,6 +83,7 @@ class _Space:
         self._options.append(np.array(sorted({1, lanes, 2 * lanes, 4 * lanes})))
         self._arrangements = np.array(self._ways_to_spread())
         self._counts = np.array([*map(len, self._options), len(self._arrangements)])
+        self._chunk_gene = nest.axes.index(nest.chunk_axis) if nest.chunk_axis else None
 
     def smallest(self) -> np.ndarray:
         genes = np.zeros((len(self._arrangements), len(self._counts)), np.int64)
@@ -94,7 +95,16 @@ class _Space:
         roots = np.sqrt(_primes(len(self._counts)))
         points = np.arange(1, _SAMPLES + 1)[:, None] * roots % 1
         points[:, : len(self._nest.axes)] **= 1 + len(self._nest.parallel) / 3
-        return np.concatenate([self.smallest(), (points * self._counts).astype(np.int64)])
+        genes = (points * self._counts).astype(np.int64)
+        if self._chunk_gene is not None:  # An axis in one chunk is a narrow peak.
+            genes[::2, self._chunk_gene] = self._counts[self._chunk_gene] - 1
+        return np.concatenate([self.smallest(), genes])
+
+    def families(self, genes: np.ndarray) -> np.ndarray:
+        """Equal for tilings of one arrangement that both have chunks, or both have none."""
+        gene = self._chunk_gene
+        is_uncut = gene is not None and genes[:, gene] == self._counts[gene] - 1
+        return 2 * genes[:, -1] + is_uncut
 
     def neighbours(self, parents: np.ndarray) -> np.ndarray:
         """The parents come first."""
