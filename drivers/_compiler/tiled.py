@@ -11,6 +11,7 @@ from .nest import Nest
 from .tiling import Tiling, best_tilings
 
 _MOST_FINALISTS = 4
+_MOST_COMMANDS = 4096  # A longer list takes long to make, and its estimate is close.
 _WORTH_TIMING = 0.99  # A finalist's estimate, as a share of the best clocks so far.
 
 
@@ -40,6 +41,8 @@ class Tiled:
     @functools.cached_property
     def _winner(self) -> _Timed:
         best = self._timed(self._finalists[0])
+        if len(best.job.lists[0]) > _MOST_COMMANDS:
+            return best
         for tiling in self._finalists[1:]:
             if tiling.clocks < _WORTH_TIMING * best.clocks:
                 best = min(best, self._timed(tiling), key=lambda each: each.clocks)

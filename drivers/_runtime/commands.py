@@ -119,7 +119,7 @@ class Move(NamedTuple):
         yield from rest.encodable()
 
     def encode(self, bank: int) -> int:
-        address = self.address % 2**_ADDRESS.width << _ADDRESS.offset
+        address = self.address % 2**32 << 32 * ADDRESS_COLUMN
         return _encoded_transfer(self.opcode, bank, *self[3:]) | address
 
     @property
