@@ -1,10 +1,10 @@
 from collections import Counter
 
 import pytest
+from cgla.sim._mutation import MUTATED_LANE, Campaign
 from cgla.sim._native.design import design_file
 from cgla.sim.verification._equivalence import is_equivalent
 from cgla.sim.verification._mutants import mutate
-from cgla.sim.verification._mutation import MUTATED_LANE, Campaign
 from cgla.tools._simulation import whisper_trace
 
 COUNT = 200
