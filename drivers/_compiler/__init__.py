@@ -14,8 +14,10 @@ from .plan import Captured, Plan, Section, plan
 from .plan_cache import cached_plan
 from .plan_listing import plan_listing
 from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
+from .retailoring import Drawing, retailored
 from .runner import Binding, Launch, Ran, Runner
 from .storing import graphs_as_data, graphs_from_data
+from .tailoring import tailored
 from .tensor import Tensor
 from .tracing import Traced
 from .views import Strided
@@ -27,6 +29,7 @@ __all__ = [
     "Binding",
     "Capture",
     "Captured",
+    "Drawing",
     "Graph",
     "Kernel",
     "Launch",
@@ -70,10 +73,12 @@ __all__ = [
     "position",
     "reciprocal",
     "reduce",
+    "retailored",
     "rsqrt",
     "scan",
     "sin",
     "sqrt",
+    "tailored",
     "tanh",
     "total",
     "unmasked",

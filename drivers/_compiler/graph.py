@@ -28,12 +28,32 @@ class Call(NamedTuple):
         return (self.arrays[number] for number in targets if number < self.traced.operands)
 
 
+class Ingredient(NamedTuple):
+    """An argument: one of the graph's arrays, an array on the `host`, or a `literal` in JSON."""
+
+    name: str
+    array: int | None = None
+    host: Layout | None = None  # Each stride is 0 if that dimension is broadcast, or else 1.
+    literal: str = ""
+
+
+class Recipe(NamedTuple):
+    """The call of a `tailored` function that made the graph's calls from `first` up to `stop`."""
+
+    function: str
+    first: int
+    stop: int
+    ingredients: tuple[Ingredient, ...]
+    results: tuple[int, ...]
+
+
 class Graph(NamedTuple):
     """It has no address and no offset, so graphs that differ only in those are equal."""
 
     calls: tuple[Call, ...]
     views: tuple[View, ...]
     live: frozenset[int]  # The buffers that may be read afterwards.
+    recipes: tuple[Recipe, ...] = ()
 
     @property
     def written(self) -> set[int]:

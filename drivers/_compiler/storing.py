@@ -141,6 +141,8 @@ def _check_graph(graph: Graph) -> None:
         _require(buffer >= 0 and len(shape) == len(strides))
         reach = sum((size - 1) * abs(stride) for size, stride in zip(shape, strides, strict=True))
         _require(reach + dtype.itemsize <= MOST_BYTES)
+    for host in (x.host for recipe in graph.recipes for x in recipe.ingredients if x.host):
+        _require(math.prod(n for n, is_own in zip(*host[1:3], strict=True) if is_own) <= MOST_BYTES)
     for traced, arrays in graph.calls:
         for own, array in zip(given_arrays(traced), arrays, strict=True):
             _require(array >= 0 and graph.views[array].layout.shape == traced.arrays[own].shape)

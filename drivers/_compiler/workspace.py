@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._runtime import MOST_BYTES, Buffer, OutOfMemory
 from .arrays import Output, Words
 from .costs import Machine
 from .element_types import as_stored, checked_shape, tensor_type
-from .graph import Call, Graph, View, given_arrays
+from .graph import Call, Graph, Recipe, View, given_arrays
 from .indexing import Layout
 from .kernel import Kernel, Parameter, bind, trace
 from .nodes import MappingError
@@ -23,6 +24,7 @@ from .operands import Operand, as_words, describe, without_repeats
 from .plan import Captured, checked_routine, plan
 from .runner import Binding, Runner
 from .statements import Indirection
+from .tailoring import Tailoring
 from .tensor import Claim, Tensor
 from .tracing import Declared, Traced
 from .views import Strided
@@ -35,6 +37,7 @@ class _Pending(NamedTuple):
     traced: Traced
     arrays: tuple[tuple[Buffer, Strided], ...]
     label: object
+    tailoring: Tailoring | None
 
 
 class _Guard:
@@ -77,6 +80,7 @@ class Workspace:
         self._claims = weakref.WeakKeyDictionary()
         self._trials = 0  # Calls of `fastest` that are under way.
         self._label: object = None
+        self._tailoring: Tailoring | None = None
 
     @property
     def config(self) -> Config:
@@ -160,6 +164,17 @@ class Workspace:
                 yield
             finally:
                 self._label = before
+
+    @contextmanager
+    def tailoring(self, call: Tailoring) -> Iterator[None]:
+        """For `tailored`. The outermost holds."""
+        with self._in_use():
+            before = self._tailoring
+            self._tailoring = before or call
+            try:
+                yield
+            finally:
+                self._tailoring = before
 
     def synchronize(self) -> None:
         """Run all that is pending."""
@@ -264,7 +279,7 @@ class Workspace:
             for number, (parameter, value) in enumerate(zip(parameters, values, strict=True))
         ]
         arrays += ((result.claim.buffer, result.strided) for result in results.values())
-        self._pending.append(_Pending(traced, tuple(arrays), self._label))
+        self._pending.append(_Pending(traced, tuple(arrays), self._label, self._tailoring))
         return [results[number] for number in traced.results]
 
     def _operand(
@@ -297,12 +312,20 @@ class Workspace:
         arrays: dict[tuple[Buffer, Strided], int] = {}
         calls = tuple(
             Call(traced, tuple(arrays.setdefault(each, len(arrays)) for each in own))
-            for traced, own, _ in self._pending
+            for traced, own, *_ in self._pending
         )
+        recipes = tuple(self._recipes(lambda place: arrays.setdefault(place, len(arrays))))
         views = tuple(View(buffers.setdefault(b, len(buffers)), own.layout) for b, own in arrays)
         live = frozenset(number for buffer, number in buffers.items() if self._claims[buffer]())
         offsets, labels = [own.offset for _, own in arrays], [each.label for each in self._pending]
-        return Graph(calls, views, live), Binding(list(buffers), offsets, labels)
+        return Graph(calls, views, live, recipes), Binding(list(buffers), offsets, labels)
+
+    def _recipes(self, number: Callable[[tuple[Buffer, Strided]], int]) -> Iterator[Recipe]:
+        first = 0
+        for call, same in groupby(each.tailoring for each in self._pending):
+            calls = range(first, first := first + len(list(same)))
+            if call and not self._trials and (recipe := call.recipe(calls, number)):
+                yield recipe
 
 
 @functools.lru_cache(maxsize=2048)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._compiler import Graph, Launch, Plan, graphs_as_data, graphs_from_data
+from ...rtl import Config
+from .._compiler import Graph, Launch, Plan, graphs_as_data, graphs_from_data, retailored
 from .._runtime import ADDRESS_COLUMN, ALIGNMENT, Counters, Job, time_lists
 
 
@@ -17,6 +18,11 @@ class Placed:
 
     graph: Graph
     offsets: bytes
+
+    def on(self, config: Config) -> "Placed":
+        """With the kernels that the library would have chosen for that lane."""
+        graph, offsets = retailored(self.graph, self.offsets, config)
+        return Placed(graph, bytes(offsets))
 
     def predicted(self, plan: Plan) -> Counters:
         """The counters of a plan of its graph, without `ops`."""

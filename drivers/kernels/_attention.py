@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import Tensor, Workspace, _flash
+from . import Tensor, Workspace, _flash, tailored
 from ._activations import ACTIVATIONS
 from ._matmul import matmul
 from ._operands import Operand, bank_elements, floats, plain, resident, returned, threads
@@ -16,6 +16,7 @@ _MOST_SCORES = 1 << 23  # That may pass through memory, so that it stays linear 
 _FEWEST_KEYS = 16  # In a block or a part. With fewer, moving its sums takes too much of the time.
 
 
+@tailored
 def attention(
     device: Workspace,
     q: Operand,

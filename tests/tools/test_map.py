@@ -52,26 +52,44 @@ def test_a_module_draws_as_its_file_does(source):
 
 
 @pytest.mark.parametrize(
-    ("name", "passes"),
+    ("line", "shown"),
     [
-        ("softmax", 3),
-        ("layer_norm", 3),
-        ("gated", 1),
-        ("attention", 6),
-        ("transpose", 1),
-        ("Q4_0", 3),
+        ("softmax scale=0.5", "Pass 3"),
+        ("masked_softmax", r"mask: float32"),
+        ("layer_norm epsilon=1e-6 per_element=0.01", r"x: float32\[\d+, 4, 100\]"),
+        ("gated activation=gelu", "gate"),
+        ("attention", "MACs a clock"),
+        ("transpose x=float[96,40]", r"\[40, 96\]"),
+        ("Q4_0 m=64 k=128", r"Section 2 of 2: product\(w: int32\[64, "),
     ],
 )
-def test_library_kernels_and_matmul_types(name, passes):
-    assert sum(line.startswith("Pass ") for line in placement(name, [], Config())) == passes
+def test_library_ops_and_matmul_types(line, shown):
+    name, *settings = line.split()
+    assert re.search(shown, "\n".join(placement(name, settings, Config(units=4))))
 
 
-def test_the_steps_drawn_are_those_that_run():
-    lines = placement("gelu", [], Config(units=4))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted({*library.__all__} - {"matmul", "matmul_types", "upload"}))
+def test_every_library_op_draws_with_no_settings(name):
+    assert any(line.startswith("Pass 1") for line in placement(name, [], Config()))
+
+
+def test_the_steps_and_clocks_drawn_are_those_that_run():
+    lines = placement("gelu", ["x=float[32,64]"], Config(units=4))
     ops = sum(bool(re.match(r" +\d+ +(body)? +[A-Z]", line)) for line in lines)
+    trips = int((re.findall(r"(\d+) trips at once", "".join(lines)) or [1])[0])
     with open_device("model", units=4) as device:
-        library.gelu(device, np.zeros((32, 10)))
-        assert device.counters.ops == ops * 4 * 4 * 10
+        library.gelu(device, np.zeros((32, 64)))
+        counters = device.counters
+    assert counters.ops == ops * 32 * 64 // 2 // trips  # An op works on both halves.
+    assert f"takes {counters.cycles:,} clocks" in lines[-1]
+
+
+def test_a_kernel_on_arrays_needs_their_shapes():
+    with pytest.raises(CglaError, match=r"x needs a shape; add, say, x=float\[64,64\]"):
+        placement("user_kernels:blur", [], Config())
+    text = "\n".join(placement("user_kernels:blur", ["x=float16[66,66]"], Config()))
+    assert "blur(x: float16[66, 66])" in text and "x#8" in text
 
 
 @pytest.mark.parametrize(
@@ -88,8 +106,10 @@ def test_the_steps_drawn_are_those_that_run():
         ("mine.py:score bias=one", "Python literal"),
         ("mine.py:score size=1", "no argument size"),
         ("mine.py:score bias=1 code=3", "float or int"),
-        ("mine.py:score bias=1 code=int values=float[9999]", "out of LMM at mine.py:6"),
-        ("f16 x=int", "no arguments"),
+        ("mine.py:score bias=1 code=int values=float[2,2]", "must be a row"),
+        ("f16 x=int", "no argument x; it has m, n, k"),
+        ("q8_0 k=33", "K must be a multiple of 32"),
+        ("relu x=float[0]", "nothing to compute"),
     ],
 )
 def test_mistakes(source, arguments, cause):

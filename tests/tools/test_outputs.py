@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from cgla.drivers._host import CglaError
 from cgla.tools import _serving
-from cgla.tools._serving import RunOptions
+from cgla.tools._run_options import RunOptions
 from cgla.tools._speech import demo_clip
 from processes import CGLA, cgla, failure
 

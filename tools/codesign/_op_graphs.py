@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from ...drivers._compiler import Graph, Tensor, Workspace
+from ...drivers._compiler import Drawing, Tensor, Workspace
 from ...drivers._host import CglaError
 from ...drivers._recording import ATTENTION, MATMUL, Op, Placed
 from ...drivers.kernels import Weights, library
@@ -39,13 +39,13 @@ def check_op(op: Op) -> None:
 
 
 def op_graph(op: Op, config: Config) -> Placed:
-    workspace = Workspace(config)
-    if op.op == MATMUL:
-        graph = _matmul(workspace, op)
+    drawing = Drawing(config)
+    if op.op == MATMUL:  # As with `--ops matmul`, the host quantises `x`.
+        weights = empty_weights(drawing, op.type, (*op.w_batch, op.m, op.k))
+        library.matmul(drawing, weights, np.zeros((*op.batch, op.n, op.k), _FLOATS[op.x_type]))
     else:
-        result = _MAKERS[op.op](workspace, op, *map(workspace.empty, op.shapes))
-        graph = workspace.take_graph()
-        del result  # Until here it was alive, or the graph would leave out its work.
+        drawing.kept.append(_MAKERS[op.op](drawing, op, *map(drawing.empty, op.shapes)))
+    graph = drawing.take_graph()
     return Placed(graph, bytes(len(graph.views)))
 
 
@@ -74,14 +74,6 @@ def block_values(type: str) -> int:
 
 def _block(type: str) -> tuple[int, int]:
     return GGML_QUANT_SIZES[GGMLQuantizationType[type.upper()]]
-
-
-def _matmul(workspace: Workspace, op: Op) -> Graph:
-    """As with `--ops matmul`, the host quantises `x`."""
-    weights = empty_weights(workspace, op.type, (*op.w_batch, op.m, op.k))
-    library.matmul(workspace, weights, np.zeros((*op.batch, op.n, op.k), _FLOATS[op.x_type]))
-    graph = workspace.take_graph()
-    return graph._replace(live=frozenset({graph.views[graph.calls[-1].arrays[-1]].buffer}))
 
 
 def _real(op: Op, index: int) -> float:

@@ -54,7 +54,8 @@ def cost(workload: Workload, point: Point) -> Cost:
     """A ring's clocks do not depend on the rings before it."""
     machine, cycles, bytes_moved = Machine(point.config, point.memory), 0, 0
     with _explained(point.config):
-        graphs = _parsed(workload.graphs) or [op_graph(op, point.config) for op in workload.ops]
+        graphs = [each.on(point.config) for each in _parsed(workload.graphs)]
+        graphs += (op_graph(op, point.config) for op in workload.ops)
         plans = [plan(each.graph, machine) for each in graphs]
     if point.backend == "model":
         rings = list(map(Placed.predicted, graphs, plans))

@@ -2,10 +2,15 @@ import json
 
 import numpy as np
 import pytest
+from cgla.drivers._compiler import Workspace, graphs_as_data, graphs_from_data
 from cgla.drivers._ggml import oracle
 from cgla.drivers._host.errors import CglaError
 from cgla.drivers._recording.op import Op
 from cgla.drivers._recording.trace import Sampler, Trace
+from cgla.drivers.kernels import Stream, kernel
+from cgla.rtl import Config
+from lanes import TINY, model_device
+from user_kernels import attend, work
 
 
 def op(m, n, k):
@@ -71,3 +76,65 @@ def test_a_bad_trace_is_refused(saved, damage, cause):
     damage(saved)
     with pytest.raises(CglaError, match=f"cannot read {saved}: .*{cause}"):
         Trace.load(saved)
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    path = tmp_path_factory.mktemp("graphs") / "trace"
+    with model_device(TINY) as device, device.record(trace=path):
+        graphs = []
+        device.listen(lambda ran: graphs.append(ran.plan.graph))
+        for rows in (24, 400, 24):
+            work(device, rows)
+        attend(device, on_tensors=True)
+    return path, graphs
+
+
+def test_graphs_survive_saving_once_each(recorded):
+    path, graphs = recorded
+    runs = Trace.load(path).runs
+    assert [run.graph for run in runs] == graphs
+    assert runs[0] is runs[2] is not runs[1]
+    assert set(runs[0].offsets) == {0, 4}
+
+
+def test_a_kernel_deeper_than_pythons_stack_is_stored():
+    @kernel
+    def chain(x: Stream):
+        for _ in range(600):
+            x = x * x + 0.25
+        return x
+
+    workspace = Workspace(Config())
+    _result = workspace.run(chain, workspace.empty(8))
+    graph = workspace.take_graph()
+    assert graphs_from_data(json.loads(json.dumps(graphs_as_data([graph])))) == [graph]
+
+
+def rewrite_graphs(path, target, edit):
+    data = json.loads(np.load(path)["graphs"].tobytes())
+    edit(data)
+    target.write_bytes(path.read_bytes())
+    rewrite(target, graphs=np.frombuffer(json.dumps(data).encode(), np.uint8))
+
+
+def first(data, kind):
+    return next(record for record in data["records"] if record[0] == kind)
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda data: first(data, "Axis").__setitem__(0, "Workspace"), "malformed"),
+        (lambda data: first(data, "Axis").__setitem__(1, 1 << 50), "over the limit"),
+        (lambda data: first(data, "Compute").__setitem__(3, 10**6), "malformed"),
+        (lambda data: first(data, "Layout").__setitem__(1, "object"), "floats or integers"),
+        (lambda data: first(data, "Layout").__setitem__(3, [1 << 40, 4]), "malformed"),
+        (lambda data: data["offsets"].__setitem__(0, "00"), "offsets"),
+        (lambda data: data.pop("kinds"), "malformed"),
+    ],
+)
+def test_a_bad_graph_is_refused(recorded, tmp_path, edit, cause):
+    rewrite_graphs(recorded[0], tmp_path / "trace", edit)
+    with pytest.raises(CglaError, match=f"it is damaged .*{cause}"):
+        Trace.load(tmp_path / "trace")

@@ -5,7 +5,8 @@ import pytest
 from cgla.drivers import Device
 from cgla.rtl import Config
 from cgla.sim._model.link import ModelLink
-from cgla.tools._serving import RunOptions, serving
+from cgla.tools._run_options import RunOptions
+from cgla.tools._serving import serving
 from lanes import TINY
 
 

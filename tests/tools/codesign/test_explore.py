@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import distributed
 import pytest
+from cgla.drivers import open_device
 from cgla.drivers._host.errors import CglaError
 from cgla.drivers._recording.trace import Trace
+from cgla.drivers._runtime import MemorySpeed
 from cgla.rtl import Config
 from cgla.tools.codesign._point import Point, Workload, cost
 from processes import CGLA, cgla, dead_server, failure, wait_for
 from profiles import CALLS, SMALL_LANE, matmul, record
+from user_kernels import attend, work
 
 GRID = ["--lanes", "1,2", "--units", "4,8,64", "--lmm-kb", "8,256", "--memory-gbps", "2,inf"]
 POINTS = 24
@@ -39,17 +42,55 @@ def rows_of(folder):
     return [{name: float(value) for name, value in row.items()} for row in rows]
 
 
-@pytest.mark.parametrize(
-    "lane", [SMALL_LANE, {"lanes": 3, "units": 4, "lmm_kb": 32, "bus_bits": 256}]
-)
+@pytest.mark.parametrize("lane", [SMALL_LANE, SMALL_LANE | {"lanes": 3}])
 def test_a_point_has_the_clocks_and_bytes_of_a_real_run(tmp_path, lane):
     files, counters = record(tmp_path, **lane)
     predicted = cost(Workload.of(Trace.load(files.trace)), Point(Config(**lane)))
     assert predicted == (counters.cycles, counters.bytes_in + counters.bytes_out)
 
 
-def test_rtl_measures_what_the_model_predicts():
-    workload, point = Workload.of(Trace(CALLS, ())), Point(Config(**SMALL_LANE))
+def user_run(path, **options):
+    with open_device(**options) as device, device.record(trace=path):
+        for rows in (24, 40, 24):
+            work(device, rows)
+        attend(device, on_tensors=False)
+        attend(device, on_tensors=True)
+        counters = device.counters
+    return counters.cycles, counters.bytes_in + counters.bytes_out
+
+
+@pytest.fixture(scope="module")
+def user_trace(tmp_path_factory):
+    user_run(path := tmp_path_factory.mktemp("user") / "trace")
+    return path
+
+
+@pytest.mark.parametrize(
+    "lane", [SMALL_LANE, pytest.param(SMALL_LANE | {"lanes": 3}, marks=pytest.mark.slow)]
+)
+def test_a_users_kernels_cost_what_a_run_on_that_lane_and_memory_does(user_trace, tmp_path, lane):
+    point = Point(Config(**lane), MemorySpeed(1000 * 2 / 500, 90))
+    real = user_run(tmp_path / "t", **lane, memory_gbps=2, memory_latency=90, clock_mhz=500)
+    assert cost(Workload.of(Trace.load(user_trace)), point) == real
+
+
+@pytest.mark.slow
+def test_the_command_has_the_clocks_of_a_run_on_slow_rtl(user_trace, tmp_path):
+    options = SMALL_LANE | {"memory_gbps": 2, "memory_latency": 90, "clock_mhz": 500}
+    cycles, _ = user_run(tmp_path / "t", backend="rtl", **options)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    for backend in ("model", "rtl"):
+        result = cgla("explore", user_trace, "-o", tmp_path, "--backend", backend, *flags)
+        assert result.returncode == 0, result.stderr
+        [row] = rows_of(tmp_path)
+        assert (row["cycles"], row["memory_latency"]) == (cycles, 90)
+
+
+def test_ops_alone_cost_what_their_graphs_do_and_rtl_agrees(tmp_path):
+    files, _ = record(tmp_path)
+    point = Point(Config(**SMALL_LANE), MemorySpeed(3, 60))
+    workload = Workload.of(Trace(CALLS, ()))
+    assert cost(workload, point) == cost(Workload.of(Trace.load(files.trace)), point)
     assert cost(workload, replace(point, backend="rtl")) == cost(workload, point)
 
 
@@ -57,9 +98,9 @@ def test_lanes_share_the_memory():
     workload = Workload.of(Trace([matmul("f16", 8192, 1, 1024)], ()))
     one, four = (Point(Config(lanes=lanes)) for lanes in (1, 4))
     assert cost(workload, four).cycles < 0.3 * cost(workload, one).cycles
-    assert cost(workload, replace(four, bytes_per_clock=128)) == cost(workload, four)
+    assert cost(workload, replace(four, memory=MemorySpeed(128))) == cost(workload, four)
     for point in (one, four):
-        capped = cost(workload, replace(point, bytes_per_clock=8))
+        capped = cost(workload, replace(point, memory=MemorySpeed(8)))
         assert 1 < capped.cycles / (capped.bytes_moved / 8) < 1.05
 
 
@@ -146,7 +187,7 @@ def test_no_scheduler(trace, tmp_path):
         (["--units", "4;8"], "--units takes numbers"),
         (["--lmm-kb", "32,48"], "lmm_kb must be one of"),
         (["--memory-gbps", "nan"], "at least 0.001"),
-        (["--backend", "rtl", "--memory-gbps", "4"], "has no cap"),
+        (["--memory-latency", "32,-1"], "latency must be from 0"),
         (["--units", ",".join(map(str, range(5000)))], "the limit is 4,096"),
     ],
 )
