@@ -92,7 +92,7 @@ def test_every_command_has_the_flags_that_the_docs_give_it():
             group.commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "isa.md", "kernels.md"])
+@pytest.mark.parametrize("page", ["architecture.md", "codesign.md", "isa.md", "kernels.md"])
 def test_the_python_runs(page, tmp_path):
     assert blocks(page, "python")
     for _, code in blocks(page, "python"):

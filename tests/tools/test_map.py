@@ -81,7 +81,8 @@ def test_the_steps_and_clocks_drawn_are_those_that_run():
     with open_device("model", units=4) as device:
         library.gelu(device, np.zeros((32, 64)))
         counters = device.counters
-    assert counters.ops == ops * 32 * 64 // 2 // trips  # An op works on both halves.
+    setup = sum("throughout" in line for line in lines) * 4 * 4  # In each column of each unit.
+    assert counters.ops == setup + ops * 32 * 64 // 2 // trips  # An op works on both halves.
     assert f"takes {counters.cycles:,} clocks" in lines[-1]
 
 
