@@ -9,7 +9,7 @@ Chunk = TypeVar("Chunk")
 _SHORTEST = 160  # Slots of a pass that can hide the turn from draining to loading.
 
 
-class Launch(NamedTuple):
+class PassRun(NamedTuple):
     """One pass, after the CONF that it needs if the program cannot hold every pass."""
 
     run: Exec
@@ -21,7 +21,7 @@ class Stage(NamedTuple):
 
     bank: int
     loads: Sequence[Move]
-    launches: Sequence[Launch]
+    passes: Sequence[PassRun]
     drains: Sequence[Move]
 
 
@@ -49,8 +49,8 @@ def overlap(builder: ListBuilder, stages: Sequence[Stage], clocks: Callable[[Mov
         append(() if before else stage.loads, stage.bank)
         hidden = [move for other in before for move in other.drains]
         hidden += (move for other in after for move in other.loads)
-        slots = [launch.run.slots for launch in stage.launches]
-        for (run, conf), moves in zip(stage.launches, _deal(hidden, slots, clocks), strict=True):
+        slots = [each.run.slots for each in stage.passes]
+        for (run, conf), moves in zip(stage.passes, _deal(hidden, slots, clocks), strict=True):
             append([conf] if conf else [], 0)
             builder.run(run, stage.bank)
             append(moves, 1 - stage.bank)

@@ -10,7 +10,7 @@ from ...rtl import _isa
 from ...rtl._isa import COLUMNS, STEP_BYTES, Opcode
 from .._runtime import IMAGE, Bounds, Exec, Job, ListBuilder, Move, as_bytes
 from .costs import REGION_WORDS, Machine
-from .double_buffer import Launch, Stage, alternate, overlap
+from .double_buffer import PassRun, Stage, alternate, overlap
 from .indexing import Axis, Ref, as_index, ceil_div
 from .loop_body import Form
 from .nest import Member, Nest, When
@@ -157,25 +157,25 @@ class _Emitter:
             for window in nest.drains
             if (is_last or nest.chunk_axis in window.axes) and is_stale(window, window.axes)
         ]
-        launches = [
-            launch
+        runs = [
+            run
             for member in members
             if is_stale(member, member.depends_on)
-            for launch in self._launches(member, tile, resumes=chunk.start > 0)
+            for run in self._pass_runs(member, tile, resumes=chunk.start > 0)
         ]
         moves = (
             [m for w in each for m in self._shuttles[w].moves(tile)] for each in (loads, drains)
         )
-        return Stage(bank, next(moves), launches, next(moves))
+        return Stage(bank, next(moves), runs, next(moves))
 
-    def _launches(self, member: Member, tile: Tile, *, resumes: bool) -> Iterator[Launch]:
+    def _pass_runs(self, member: Member, tile: Tile, *, resumes: bool) -> Iterator[PassRun]:
         trips = self._loops[member].trips(lambda axis: tile[axis].each)
         units = units_of(self._tiling, tile)
         for first, bounds in self._passes[member, resumes]:
             if len(self._steps) <= _isa.STEPS:
-                yield Launch(Exec(Bounds(*(first + n for n in bounds)), trips, units))
+                yield PassRun(Exec(Bounds(*(first + n for n in bounds)), trips, units))
             else:
-                yield Launch(Exec(bounds, trips, units), _conf(first, bounds.end))
+                yield PassRun(Exec(bounds, trips, units), _conf(first, bounds.end))
 
     def _assemble(self, member: Member, form: Form) -> list[_Pass]:
         passes, mapped = [], member.statement.body.mapped(form)
