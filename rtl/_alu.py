@@ -10,7 +10,7 @@ from . import _float
 from ._float import ONE, SIGN, Float32
 from ._fma import Fma
 from ._hdl import delayed, staged
-from ._isa import Format, Op
+from ._isa import Format, Op, bits_of
 
 _FUSED = (Op.FMA, Op.FNMA, Op.FMUL, Op.FADD, Op.FSUB)
 
@@ -42,11 +42,11 @@ class Alu(wiring.Component):
     the case that started four clocks after its own. `high` says which half of the PE this is.
     """
 
-    op: In(5)
+    op: In(bits_of(Op))
     a: In(32)
-    a_format: In(2)
+    a_format: In(bits_of(Format))
     b: In(32)
-    b_format: In(2)
+    b_format: In(bits_of(Format))
     c: In(32)
     result: Out(32)
 

@@ -22,7 +22,8 @@ from ._pipeline import LOAD_CLOCKS, READ_RUNS, WALKER_CLOCKS, WRITE_RUNS
 from ._runs import FAULT_BITS, FETCH, Kind, fill_signature, read_layout
 from ._walker import Walker
 
-_OUTSIDE_QUEUE = WALKER_CLOCKS + 2 + LOAD_CLOCKS  # The runs in pipelines and in a slicer.
+_IN_SLICER = 2  # Runs: the one at its queue's output, and the one being sliced.
+_OUTSIDE_QUEUE = WALKER_CLOCKS + _IN_SLICER + LOAD_CLOCKS
 
 
 class Pending(data.Struct):
@@ -87,18 +88,19 @@ class Dma(wiring.Component):
 
         # Walk. Each run goes to the bursts and to its direction's slicer in the same clock.
         runs = walker.runs
-        drains, taken = runs.payload.kind.opcode == Opcode.DRAIN, runs.valid & runs.ready
+        is_drain, taken = runs.payload.kind.opcode == Opcode.DRAIN, runs.valid & runs.ready
+        slicer_is_ready = Mux(is_drain, drainer.runs.ready, loader.runs.ready)
         m.d.comb += [
             walker.start.eq(control.start),
             walker.stop.eq(control.stop),
             walker.transfer.eq(control.transfer),
             control.walking.eq(walker.busy),
             control.overran.eq(walker.overran),
-            runs.ready.eq(bursts.runs.ready & Mux(drains, drainer.runs.ready, loader.runs.ready)),
+            runs.ready.eq(bursts.runs.ready & slicer_is_ready),
             *(block.runs.payload.eq(runs.payload) for block in (bursts, loader, drainer)),
             bursts.runs.valid.eq(taken),
-            loader.runs.valid.eq(taken & ~drains),
-            drainer.runs.valid.eq(taken & drains),
+            loader.runs.valid.eq(taken & ~is_drain),
+            drainer.runs.valid.eq(taken & is_drain),
         ]
 
         # Memory, and the memories of the head.

@@ -67,7 +67,7 @@ class Drainer(wiring.Component):
         m.submodules.beats = beats = fifo.SyncFIFOBuffered(width=layout.size, depth=self._places)
         wiring.connect(m, wiring.flipped(self.runs), slicer.runs)
 
-        # Slice.
+        # Slice. Each beat of memory is promised a place in `beats` before it is asked for.
         piece = slicer.slices.payload
         promised = Signal(range(self._places + 1))
         m.d.comb += slicer.slices.ready.eq(~piece.ends_beat | (promised != self._places))

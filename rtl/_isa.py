@@ -32,6 +32,11 @@ STORE_DELAY = 2  # A store takes port B this many steps after its op, displacing
 NAN = 0x7FC00000
 
 
+def bits_of(codes: type[enum.IntEnum]) -> int:
+    """The width of a field that holds one of `codes`, or a number that is none of them."""
+    return codes.as_shape().width
+
+
 class Op(enum.IntEnum, shape=5):
     """What each 32-bit half of the PE computes from its operands a, b and c."""
 
@@ -107,7 +112,7 @@ class Access(enum.IntEnum, shape=3):
 
 class Operand(data.Struct):
     source: SOURCE_BITS
-    conversion: 2  # A `Format`.
+    conversion: bits_of(Format)
 
 
 class Port(data.Struct):
@@ -119,7 +124,7 @@ class Port(data.Struct):
     `s // (2 * P) * P + s % P`. Stores ignore `shared`.
     """
 
-    access: 3
+    access: bits_of(Access)
     shared: 1
     offset: ADDRESS_BITS
     column_stride: ADDRESS_BITS
@@ -130,7 +135,7 @@ class Step(data.Struct):
     """What every column of every unit does in its turn. Only the addresses differ by column."""
 
     immediate: 32
-    op: 5
+    op: bits_of(Op)
     a: Operand
     b: Operand
     c: SOURCE_BITS
@@ -189,11 +194,11 @@ class Transfer(data.Struct):
     registers. `address` is a multiple of 32. So is `size`, and RANGE's `offset` is one of 8.
     """
 
-    opcode: 3
+    opcode: bits_of(Opcode)
     bank: 1
     shared: 1
-    element: 3
-    basing: 2
+    element: bits_of(Element)
+    basing: bits_of(Basing)
     base: BASE_BITS
     cell: 7
     span: 7
@@ -211,7 +216,7 @@ class Exec(data.Struct):
     units run.
     """
 
-    opcode: 3
+    opcode: bits_of(Opcode)
     bank: 1
     units: 7
     _reserved: 21

@@ -41,7 +41,7 @@ class DecodedStep(data.Struct):
     """A `Step` for one slot, with all that depends on the loops and the column worked out."""
 
     immediate: ELEMENT_BITS
-    op: _isa.Op.as_shape().width
+    op: _isa.bits_of(_isa.Op)
     a: _isa.Operand
     b: _isa.Operand
     c: _isa.SOURCE_BITS

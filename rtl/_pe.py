@@ -15,6 +15,8 @@ from ._line import COLUMN_BITS, WORD_BITS, DecodedStep, Halves, Sent, Slot
 from ._lmm import PE_PORTS
 from ._pipeline import PE_STAGES
 
+_LOW_HALF_ALONE = 0b01  # As a step's `stores`.
+
 
 class _Outcome(data.Struct):
     """Where an op's result goes."""
@@ -71,7 +73,9 @@ class Pe(wiring.Component):
         # Index. Port B takes the high half, except to scatter the low one.
         low_index, high_index = Halves(_read(m, registers, _register(slot.column, step.index)))
         a_address = _address(m, step.port_a, low_index, "a")
-        b_address = _address(m, step.port_b, Mux(step.stores == 0b01, low_index, high_index), "b")
+        b_address = _address(
+            m, step.port_b, Mux(step.stores == _LOW_HALF_ALONE, low_index, high_index), "b"
+        )
         access = outcomes["access"]
         m.d.comb += [
             access.write.eq(delayed(m, slot.valid & step.write, "access_write")),

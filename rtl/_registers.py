@@ -6,11 +6,13 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ._axi import AXI_LITE
+from ._config import MOST_UNITS
 from ._hdl import delayed
 from ._register_map import IDENTITY, LANE_BYTES, Control, Counter, Register
 from ._sequencer import HOST
 
 _WORD = slice(2, exact_log2(LANE_BYTES))
+_GAIN_BITS = MOST_UNITS.bit_length()  # No counter gains more in a clock than an op for each unit.
 
 
 class Registers(wiring.Component):
@@ -22,7 +24,7 @@ class Registers(wiring.Component):
 
     axil: In(AXI_LITE)
     host: Out(HOST)
-    gains: In(wiring.Signature({counter.name.lower(): Out(7) for counter in Counter}))
+    gains: In(wiring.Signature({counter.name.lower(): Out(_GAIN_BITS) for counter in Counter}))
 
     def __init__(self, *, config_word: int) -> None:
         self._config_word = config_word
@@ -58,7 +60,7 @@ class Registers(wiring.Component):
             m.d.sync += axil.bvalid.eq(1)
             written = axil.awaddr[_WORD] << 2
             with m.If((written == Register.CONTROL) & axil.wstrb[0]):
-                control = Control(axil.wdata[:2])
+                control = Control(axil.wdata[: Control.as_shape().size])
                 m.d.comb += [host.ring.eq(control.ring), host.stop.eq(control.stop)]
             for register in (Register.LIST_ADDRESS, Register.LIST_LENGTH):
                 for byte, strobe in enumerate(axil.wstrb):

@@ -22,7 +22,7 @@ from ._line import ELEMENT_BITS, MOST_BEAT_WORDS, UNIT_BITS, WORD_BITS, Beat
 FETCH = 0  # In place of an opcode: a transfer from memory to the sequencer's queue of commands.
 ELEMENT_BYTES = ELEMENT_BITS // 8
 BYTE_BITS = exact_log2(WIDEST_BUS_BITS // 8)  # Of a position in a beat.
-FAULT_BITS = Fault.as_shape().width
+FAULT_BITS = _isa.bits_of(Fault)
 
 
 def field_bits(name: str) -> int:
@@ -131,8 +131,8 @@ class Bus:
         return run.reach - self.slice_bytes(run.kind.element)
 
     def bytes_from(self, position: Value) -> Value:
-        """A bit for each byte of a beat."""
-        return Cat(position <= byte for byte in range(self.bytes))
+        """A bit for each byte of a beat. With `<=`, lint would find the last one constant."""
+        return Cat(position < byte + 1 for byte in range(self.bytes))
 
     def merged(self, mask: Value, chosen: Value, others: Value) -> Value:
         """The bytes of `chosen` that `mask` marks, among `others`."""

@@ -191,6 +191,7 @@ class Walker(wiring.Component):
         )
 
     def _measured(self, m: Module, walked: Any, address: Value) -> Any:
+        """The `Run` of `walked` at `address`. Zeros are sliced as if they began a beat."""
         bus, kind, corner = self._bus, walked.kind, walked.corner
         first_byte = Mux(kind.element == Element.ZERO, 0, address[: bus.byte_bits])
         last_byte = wire(m, first_byte + walked.last_byte, "last_byte")

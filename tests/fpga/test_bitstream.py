@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from amaranth_boards.ulx3s import ULX3S_25F_Platform
 from cgla.drivers._host.errors import CglaError
 from cgla.fpga._bitstream import build_bitstream, check_fit, check_timing
 from cgla.fpga._boards import board_names, find_board
@@ -31,11 +32,17 @@ def check_build(target, folder):
     assert all("YoWASP" in version for version in report["tools"].values())
 
 
+class SmallChip(ULX3S_25F_Platform):
+    """The tools take less time on a smaller chip, and the fastest grade leaves a wide margin."""
+
+    speed = "8"
+
+
 def test_the_bridge_and_one_unit_become_a_bitstream(tmp_path):
-    target = Target.of("ecpix5-45f", clock_mhz=50)
+    target = Target.of("ulx3s-45f")
     config = copy.copy(target.config)
     object.__setattr__(config, "units", 1)  # Too few to be of use, so `Config` refuses it.
-    board = dataclasses.replace(target.board, memory_kb=8)
+    board = dataclasses.replace(target.board, platform=SmallChip, memory_kb=8)
     check_build(dataclasses.replace(target, config=config, board=board), tmp_path)
 
 

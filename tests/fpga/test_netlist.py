@@ -83,7 +83,7 @@ def cell_models():
 def test_the_netlist_gives_the_same_bits_and_clocks_as_the_rtl(tmp_path, monkeypatch):
     config = Config(**TINY)
     cells = synthesise(design_text(config), "cgla", tmp_path, after=EXPORT)["num_cells_by_type"]
-    assert cells["DP16KD"] >= 4 * (8 + 4)  # Each unit's LMM and program.
+    assert cells["DP16KD"] >= 4 * 8 + 8  # Each unit's LMM, and the program.
     assert not [cell for cell in cells if "latch" in cell.lower()]
 
     design = tmp_path / "simulated.v"

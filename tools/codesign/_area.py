@@ -45,8 +45,8 @@ def _unit_terms(run: _Run) -> Sequence[float]:
 
 
 def _control_terms(run: _Run) -> Sequence[float]:
-    """The runs differ by little more than the noise of synthesis."""
-    return (1,)
+    """The DMA's shifters and queues grow with the bus."""
+    return 1, run["bus_bits"]
 
 
 @functools.cache

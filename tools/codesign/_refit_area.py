@@ -19,7 +19,8 @@ UNIT_RUNS = [
     for lmm_kb, bus_bits in ((8, 64), (256, 64), (64, 128), (32, 256), (256, 256))
 ]
 CONTROL_RUNS = [
-    {"units": units, "bus_bits": bus_bits} for units, bus_bits in ((4, 64), (16, 128), (64, 256))
+    {"units": units, "bus_bits": bus_bits}
+    for units, bus_bits in ((4, 64), (64, 64), (16, 128), (64, 256))
 ]
 
 
