@@ -66,6 +66,15 @@ class Device(Workspace):
         """This process's CPU time outside the driver."""
         return self._stopwatch.program_seconds
 
+    @property
+    def waiting_seconds(self) -> float:
+        """The CPU time that waits for the lanes have taken, which is a simulator's own."""
+        return self._executor.cpu_seconds["wait"]
+
+    def working(self) -> AbstractContextManager[None]:
+        """What a front end does inside it counts as the driver's time."""
+        return self._in_use()
+
     @contextmanager
     def record(
         self,

@@ -9,9 +9,11 @@ from rich import progress
 from rich.console import Console
 
 from ..drivers import Device
+from ..drivers._compiler import Ran
 from ..drivers._ggml import Server
 from ._results import Collector, Results, conclude
 from ._run_options import RunOptions
+from .codesign._findings import lane_seconds
 
 LINE_INTERVAL = 30  # Seconds between lines of progress, where there can be no bar.
 
@@ -33,6 +35,7 @@ def serving(
     server = Server(device, takes_all_ops=options.ops == "all")
     recorder = server.recorder
     collector = Collector(device, recorder, **options.wanted)
+    streamed = _Streamed(device)
     if expected_macs:
         device.announce(expected_macs)
     with _progress(expected_macs) as on_progress:
@@ -43,6 +46,28 @@ def serving(
     results = [each for each in (own, *other_devices()) if each.profile.ops] or [own]
     # A script may compare the device that the flags describe with another.
     conclude(sorted(results, key=lambda each: each.hardware != own.hardware), options, seconds)
+    if streamed.bytes:
+        print(
+            f"Memory: up to {streamed.bytes / 1e6:,.1f} MB did not fit the device, and streamed"
+            " from the host",
+            file=sys.stderr,
+        )
+    is_idle = own.profile.seconds.working > lane_seconds(own.profile.cycles, device.clock_mhz) > 0
+    if is_idle and not server.takes_all_ops:
+        print("Hint:   most of that time is the host's, which --ops all cuts", file=sys.stderr)
+
+
+class _Streamed:
+    """The most bytes that one plan has had on the host."""
+
+    def __init__(self, device: Device) -> None:
+        self.bytes = 0
+        device.listen(self._add)
+
+    def _add(self, ran: Ran) -> None:
+        hosts = (region.host for region in ran.launch.regions)
+        sizes = {id(host): host.size for host in hosts if host is not None}
+        self.bytes = max(self.bytes, sum(sizes.values()))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiler import Capture, Captured, Machine, MappingError, cached_plan
-from .._recording import Label
+from .._recording import MATMUL, Label, Op
 from . import ops
 from .graph import RECORD, Node, described, nodes_of
 from .operands import Operands, Port
@@ -20,6 +20,7 @@ class Compiled(NamedTuple):
     captured: Captured
     ports: list[Port]
     labels: dict[object, Label]
+    weights: list[tuple[Op, Node]]  # Each matmul on constants, and those.
 
 
 class Refusal(NamedTuple):
@@ -69,4 +70,7 @@ def _compiled(nodes: list[Node], machine: Machine, *, one_by_one: bool) -> Compi
             lane.skip(node)
     if refusals:
         return refusals
-    return Compiled(*lane.finish(), {n.number: Label(described(n), n.name) for n in nodes})
+    labels: dict[object, Label] = {n.number: Label(described(n), n.name) for n in nodes}
+    products = ((labels[n.number].op, n.source(0)) for n in nodes if n.op == MATMUL)
+    weights = [(op, w) for op, w in products if op.weights and w.strides[-1] == w.root.strides[-1]]
+    return Compiled(*lane.finish(), labels, weights)

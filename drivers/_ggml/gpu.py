@@ -7,7 +7,7 @@ import numpy as np
 from .._compiler import Captured, Tensor
 from .._device import Device
 from .._host import CglaError
-from .._recording import Label, Op, Stage
+from .._recording import Label, Op, Sampler, Stage
 from .compiling import Compiled, Refusal, compiled, zeroing
 from .graph import Node
 from .memory import Block, Memory
@@ -16,12 +16,15 @@ from .padding import padded
 
 CLEAR = "CLEAR"  # In profiles, the op that fills buffers with zeros.
 _LABELLINGS_KEPT = 256
+_SAMPLED_ROWS = 4
 
 
 class Gpu:
-    def __init__(self, device: Device, mirror_file: int) -> None:
+    def __init__(self, device: Device, mirror_file: int, sampler: Sampler) -> None:
         self.memory = Memory(device, mirror_file)
         self._device = device
+        self._sampler = sampler
+        self._sampled: set[tuple[str, int]] = set()
         self._labelled: dict[tuple[object, Stage], Captured] = {}
 
     def run(self, table: np.ndarray, places: np.ndarray, stage: Stage) -> list[Refusal]:
@@ -31,6 +34,8 @@ class Gpu:
         if not isinstance(graph, Compiled):
             return graph
         memory, starts = self.memory, places.tolist()
+        if (graph.captured.job, stage) not in self._labelled:
+            self._sample(graph, starts)
         ports: list[tuple[Tensor, int]] = []
         used: list[Block] = []
         written: list[Block] = []
@@ -72,6 +77,15 @@ class Gpu:
             block.is_blank = False
             if block.unsent:
                 self.memory.send(block)
+
+    def _sample(self, graph: Compiled, starts: list[int]) -> None:
+        """For a trace: real weights, and random activations, since the real ones never leave."""
+        for op, w in graph.weights:
+            if (op.type, op.k) not in self._sampled:
+                self._sampled.add((op.type, op.k))
+                rows = self.memory.rows(starts[w.number], w).view(DTYPES.get(w.type, np.uint8))
+                x = np.random.default_rng(op.k).standard_normal((_SAMPLED_ROWS, op.k), np.float32)
+                self._sampler.offer(op, rows, x)
 
     def _mask(self, node: Node, place: int, length: int) -> Tensor:
         """The program's own has rows of `length`."""

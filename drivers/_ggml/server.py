@@ -52,12 +52,12 @@ class Server:
         self.recorder = Recorder(device)
         self.loaded = False
         self.has_had_graphs = False
-        self._sampler = Sampler()
+        self.sampler = Sampler()
         self._warnings: set[str] = set()
         self._refused: set[tuple[str, str]] = set()
 
     def trace(self) -> Trace:
-        return self.recorder.trace(self._sampler.samples(oracle.dot_products))
+        return self.recorder.trace(self.sampler.samples(oracle.dot_products))
 
     def greet(self, version: str) -> None:
         self.loaded = True
@@ -78,7 +78,7 @@ class Server:
             self.refuse(op, str(error))
             self.count_on_host(replace(op, where="host"), tensor)
             raise _Declined from error
-        self._sampler.offer(op, w.rows, x)
+        self.sampler.offer(op, w.rows, x)
         return y, w
 
     def refuse(self, op: Op, reason: str) -> None:
@@ -124,7 +124,7 @@ class Connection:
         self._peer = peer
         self._file = os.memfd_create("cgla")
         self._mirror_file = os.memfd_create("cgla buffers")
-        self._gpu = Gpu(server.device, self._mirror_file)
+        self._gpu = Gpu(server.device, self._mirror_file, server.sampler)
         self._memory: mmap.mmap | bytes = b""
         self._unread = b""
         self._weights: dict[int, _Operand] = {}
@@ -157,7 +157,7 @@ class Connection:
                 case "pass":
                     self._begin_pass(message["tokens"])
                 case "graph":
-                    with self._answering():
+                    with self._answering(), self._server.device.working():
                         self._run_graph(message["records"])
                 case "matmul":
                     with self._answering():
@@ -167,7 +167,8 @@ class Connection:
                 case "forget":
                     self._weights.pop(message["handle"], None)  # A declined op leaves none.
                 case _:
-                    self._serve_memory(message)
+                    with self._server.device.working():
+                        self._serve_memory(message)
         return bool(data)
 
     def _charge_program(self, cpu_ns: int) -> None:
