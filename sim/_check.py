@@ -85,9 +85,8 @@ def _kinds(launch: Launch) -> list[str]:
         for number in group.sections:
             section = plan.sections[number]
             kernels = dict.fromkeys(plan.graph.calls[call].traced.name for call in section.calls)
-            steps = section.tiled.nest.origin if section.tiled else "whole rows"
             name = "+".join((group.op.op, *group.fused))
-            kinds[number] = f"{name} {group.op.type} ({', '.join(kernels)}; {steps})"
+            kinds[number] = f"{name} {group.op.type} ({', '.join(kernels)}; {section.origin})"
     return [kinds[number] for number in range(len(kinds))]
 
 

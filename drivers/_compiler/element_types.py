@@ -26,7 +26,7 @@ def stored_type(element: np.dtype) -> np.dtype:
 
 def unmasked(name: str, value: Any) -> np.ndarray:
     """`value` as a plain array, unless that would bring masked elements back."""
-    if np.ma.is_masked(value):
+    if hasattr(value, "mask") and np.ma.is_masked(value):  # `np.ma` is slow to import.
         raise ValueError(f"{name} has masked elements, which the lane cannot skip; use filled()")
     return np.asarray(value)
 

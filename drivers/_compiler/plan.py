@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Section(NamedTuple):
     written: frozenset[int]
     tiled: Tiled | None
     arrays: tuple[int, ...]  # The plan's numbers of those that `tiled` has.
+    origin: str  # The lines of the kernels.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,7 @@ class Plan:
     views: tuple[View, ...]
     progressions: dict[int, Progression]  # By array. The other new ones are temporary.
     sections: tuple[Section, ...]
+    notes: dict[str, Any] = field(default_factory=dict)  # What its users have worked out from it.
 
     @functools.cached_property
     def macs(self) -> int:
@@ -70,6 +72,11 @@ class Captured(NamedTuple):
     job: Job
     scratch_bytes: int
     labels: list[object]  # Of its calls.
+
+    def without_tilings(self) -> "Captured":
+        """Running does not need them, and they are most of what the cache would load."""
+        sections = tuple(section._replace(tiled=None) for section in self.plan.sections)
+        return self._replace(plan=replace(self.plan, sections=sections))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -134,7 +141,10 @@ def _joined(
         buffers = frozenset(views[array].buffer for array in moved - {IMAGE, NO_ARRAY})
         written = buffers & {views[array].buffer for array in part.work.outputs}
         commands = tuple(map(range, starts, lengths))
-        sections.append(Section(part.calls, commands, buffers, written, part.tiled, tuple(arrays)))
+        origin = part.tiled.nest.origin if part.tiled else "whole rows"
+        sections.append(
+            Section(part.calls, commands, buffers, written, part.tiled, tuple(arrays), origin)
+        )
     image = np.concatenate([np.empty(0, np.uint8), *(job.image for job in images)])
     return Job(tuple(map(CommandList.joined, lists)), image), tuple(sections)
 

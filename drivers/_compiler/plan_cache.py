@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import sys
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -24,16 +25,16 @@ def cached_plan(source: bytes, machine: Machine, make: Callable[[], Value]) -> V
     """`make()`, which must depend on nothing else. A damaged entry is made again."""
     path = cache.entry("plans", cache.content_key(source, repr(machine), _code_key()))
     with suppress(OSError):
-        data = path.read_bytes()
+        data = memoryview(path.read_bytes())
         os.utime(path)
-        if data[:24] == cache.content_key(data[24:]).encode():
-            return _loaded(data[24:])
+        if data[:4] == _checksum(data[4:]):
+            return _loaded(data[4:])
     value = make()
-    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     with suppress(OSError, CglaError):  # Without a cache the next run only plans again.
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as file:
-            file.write(cache.content_key(data).encode() + data)
+            file.write(_checksum(pickled) + pickled)
         _prune(path.parent)
     return value
 
@@ -43,12 +44,19 @@ def _code_key() -> str:
     return cache.content_key(cache.code_key(drivers, rtl), sys.version, np.__version__)
 
 
-def _loaded(data: bytes) -> Any:
+def _checksum(data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data).to_bytes(4)
+
+
+def _loaded(data: memoryview) -> Any:
+    """The collector would take longer than the loading, and find nothing."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         return pickle.loads(data)
     finally:
-        gc.enable()
+        if was_enabled:
+            gc.enable()
 
 
 def _prune(folder: Path) -> None:

@@ -1,12 +1,12 @@
 """From a graph's table to what runs it. The result is kept in memory, and in the user's cache."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._compiler import Capture, Captured, Machine, MappingError, cached_plan
-from .._recording import MATMUL, Label, Op
+from .._recording import MATMUL, Label, Op, section_costs
 from . import ops
 from .graph import RECORD, Node, described, nodes_of
 from .operands import Operands, Port
@@ -19,8 +19,8 @@ class Compiled(NamedTuple):
 
     captured: Captured
     ports: list[Port]
-    labels: dict[object, Label]
-    weights: list[tuple[Op, Node]]  # Each matmul on constants, and those.
+    labels: dict[Any, Label]
+    weights: list[tuple[Op, Node]]  # A matmul on constants, and those, for each type and K.
 
 
 class Refusal(NamedTuple):
@@ -51,7 +51,7 @@ def zeroing(sizes: tuple[int, ...], machine: Machine) -> Captured:
         ports = [capture.empty(size, np.uint8) for size in sizes]
         for port in ports:
             (port if port.size % 4 else port.view(np.int32))[...] = 0
-        return capture.finish(ports, written=ports)
+        return _ready(capture.finish(ports, written=ports))
 
     return cached_plan(f"zeros {sizes}".encode(), machine, make)
 
@@ -70,7 +70,21 @@ def _compiled(nodes: list[Node], machine: Machine, *, one_by_one: bool) -> Compi
             lane.skip(node)
     if refusals:
         return refusals
-    labels: dict[object, Label] = {n.number: Label(described(n), n.name) for n in nodes}
-    products = ((labels[n.number].op, n.source(0)) for n in nodes if n.op == MATMUL)
-    weights = [(op, w) for op, w in products if op.weights and w.strides[-1] == w.root.strides[-1]]
-    return Compiled(*lane.finish(), labels, weights)
+    found = {node: described(node) for node in nodes}
+    distinct = {op: op for op in found.values()}
+    labels = {node.number: Label(distinct[op], node.name) for node, op in found.items()}
+    products = ((op, node.source(0)) for node, op in found.items() if op.op == MATMUL)
+    weights = {
+        (op.type, op.k): (op, w)
+        for op, w in products
+        if op.weights and w.strides[-1] == w.root.strides[-1]
+    }
+    captured, ports = lane.finish()
+    ports = [Port(use, node.alone()) for use, node in ports]
+    return Compiled(_ready(captured), ports, labels, list(weights.values()))
+
+
+def _ready(captured: Captured) -> Captured:
+    """With what a profile needs worked out, so that the cache has that too."""
+    section_costs(captured.plan)
+    return captured.without_tilings()

@@ -79,12 +79,12 @@ class Gpu:
                 self.memory.send(block)
 
     def _sample(self, graph: Compiled, starts: list[int]) -> None:
-        """For a trace: real weights, and random activations, since the real ones never leave."""
+        """For a trace: real weights, and made-up activations, since the real ones never leave."""
         for op, w in graph.weights:
             if (op.type, op.k) not in self._sampled:
                 self._sampled.add((op.type, op.k))
                 rows = self.memory.rows(starts[w.number], w).view(DTYPES.get(w.type, np.uint8))
-                x = np.random.default_rng(op.k).standard_normal((_SAMPLED_ROWS, op.k), np.float32)
+                x = np.sin(np.arange(_SAMPLED_ROWS * op.k) ** 2).reshape(_SAMPLED_ROWS, -1)
                 self._sampler.offer(op, rows, x)
 
     def _mask(self, node: Node, place: int, length: int) -> Tensor:
@@ -100,9 +100,8 @@ class Gpu:
         if key not in self._labelled:
             if len(self._labelled) == _LABELLINGS_KEPT:
                 self._labelled.clear()
-            own = {
-                n: Label(replace(op, stage=stage), name) for n, (op, name) in graph.labels.items()
-            }
+            ops = {op: replace(op, stage=stage) for op in {op for op, _ in graph.labels.values()}}
+            own = {number: Label(ops[op], name) for number, (op, name) in graph.labels.items()}
             labels: list[object] = [own[number] for number in graph.captured.labels]
             self._labelled[key] = graph.captured._replace(labels=labels)
         return self._labelled[key]

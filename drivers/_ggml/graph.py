@@ -1,7 +1,7 @@
 """A ggml graph, as the table of records that `gpu.h` sends."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,10 @@ class Node:
     @property
     def root(self) -> "Node":
         return self.view_of or self
+
+    def alone(self) -> "Node":
+        """Without the graph that makes it."""
+        return replace(self, sources=(), view_of=self.view_of and self.view_of.alone())
 
     def source(self, index: int) -> "Node":
         source = self.sources[index]

@@ -8,7 +8,7 @@ from .op import ATTENTION, MATMUL, Op, Stage
 from .profile import Costs, Profile, Row
 from .reading import read_at_most, validated
 from .recorder import Recorder, Usage
-from .sections import section_ends
+from .sections import section_costs, section_ends
 from .stopwatch import Stopwatch
 from .sums import merged
 from .timeline import Timeline, save_events
@@ -42,6 +42,7 @@ __all__ = [
     "read_at_most",
     "recording",
     "save_events",
+    "section_costs",
     "section_ends",
     "spread_rows",
     "trace",

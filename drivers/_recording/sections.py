@@ -50,6 +50,12 @@ def section_ends(plan: Plan) -> list[int]:
 
 
 def section_costs(plan: Plan) -> list[SectionCosts]:
+    if "costs" not in plan.notes:
+        plan.notes["costs"] = _section_costs(plan) if plan.sections else []
+    return plan.notes["costs"]
+
+
+def _section_costs(plan: Plan) -> list[SectionCosts]:
     clocks = _phase_clocks(plan)
     found = []
     for number, (start, end) in enumerate(pairwise([0, *section_ends(plan)])):

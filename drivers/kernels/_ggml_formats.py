@@ -4,6 +4,7 @@ Those of under eight bits cross the bus packed. Each cell then expands its own t
 FP32 scales, once for all the activations that they meet there.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -29,11 +30,11 @@ def _two_blocks(w: Trip, w_scales: Trip, x: Trip, x_scales: Trip) -> Iterator[Va
 
 def _pack_q8_0(rows: np.ndarray) -> np.ndarray:
     """Two blocks of quants, and then both FP16 scales."""
-    blocks = padded(rows, 68, np.uint8).view(np.uint16).reshape(-1, 2, 17)
-    halves = np.empty((len(blocks), 34), np.uint16)
-    halves[:, :16], halves[:, 16:32] = blocks[:, 0, 1:], blocks[:, 1, 1:]
-    halves[:, 32:] = blocks[:, :, 0]
-    return halves.view(np.uint32).reshape(len(rows), -1)
+    blocks = padded(rows, 68, np.uint8).view([("d", "u2"), ("quants", "V32")]).reshape(-1, 2)
+    trips = np.empty(len(blocks), [("quants", "V32", 2), ("d", "u2", 2)])
+    for name, block in itertools.product(("quants", "d"), range(2)):  # Long loops are quickest.
+        trips[name][:, block] = blocks[name][:, block]
+    return trips.view(np.uint32).reshape(len(rows), -1)
 
 
 def _small_blocks(name: str, format: BlockFormat) -> WeightFormat:

@@ -10,7 +10,7 @@ Operand = np.ndarray | Tensor
 
 
 def plain(name: str, x: Any) -> Operand:
-    if np.ma.is_masked(x):
+    if hasattr(x, "mask") and np.ma.is_masked(x):  # `np.ma` is slow to import.
         raise ValueError(f"{name} has masked elements, which the lane cannot skip; use filled()")
     return x if isinstance(x, Tensor) else np.asarray(x)
 

@@ -4,6 +4,7 @@ import importlib
 import json
 import resource
 import sys
+import time
 import timeit
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,37 @@ def transcribe(audio: str, backend: str, lane: dict[str, Any], quant: str) -> di
     device = open_device(backend, **lane)
     _speech.transcribe(Path(audio), lambda: device, quant=quant)
     return {"cycles": device.counters.cycles}
+
+
+def graphs(
+    lane: dict[str, Any], audio: str = "", prompt: str = "", tokens: int = 0
+) -> dict[str, Any]:
+    """With `--ops all`: the costs of a whole transcription, or those after a prompt's pass."""
+    from ...drivers import open_device
+    from ...drivers._models import llama, llama_models, model_file, whisper
+    from .._options import DEFAULT_LLM, DEFAULT_MODEL
+    from .._run_options import RunOptions
+    from .._serving import serving
+
+    weights = model_file(DEFAULT_MODEL) if audio else llama_models.model_file(DEFAULT_LLM)
+    start, marks = time.thread_time(), dict[bool, float]()
+    with open_device(**lane) as device, serving(device, RunOptions(ops="all")) as server:
+        recorder = server.recorder
+
+        def host_seconds() -> float:
+            own = time.thread_time() - start - device.waiting_seconds
+            return own + sum(recorder.program_seconds.values())
+
+        device.listen(lambda _: marks.update({"generation" in recorder.tokens: host_seconds()}))
+        if audio:
+            with Path(audio).open("rb") as wav:
+                whisper.transcribe(wav, Path(audio), weights, (), server, lambda _: None)
+        else:
+            llama.generate(prompt, weights, tokens, ["--ignore-eos"], server, lambda _: None)
+    seconds = host_seconds() if audio else marks[True] - marks[False]
+    costs = recorder.profile() if audio else recorder.profile().stages["generation"]
+    size = costs.bytes_sent + costs.bytes_received
+    return {"seconds": seconds, "bytes": size, "rings": costs.rings, "cycles": costs.cycles}
 
 
 def native(audio: str, weights: str) -> dict[str, Any]:
@@ -42,7 +74,7 @@ def matmul(lane: dict[str, Any], rtl_folder: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    job = {each.__name__: each for each in (transcribe, native, matmul)}[sys.argv[1]]
+    job = {each.__name__: each for each in (transcribe, graphs, native, matmul)}[sys.argv[1]]
     result = job(**json.loads(sys.argv[2]))
     peaks = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     print(json.dumps(result | {"megabytes": sum(peak.ru_maxrss for peak in peaks) // 1024}))

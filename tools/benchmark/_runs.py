@@ -38,7 +38,7 @@ def rows(audio: Path, lane: Lane, *, long: bool) -> Iterator[Row]:
         weights = {quant: model_file(DEFAULT_MODEL, quant) for quant in _IMAX_CLOCKS}
         native = None
         if find_spec("pywhispercpp"):
-            native = _measured("native", audio=clip, weights=weights["q8_0"])["seconds"]
+            native = measured("native", audio=clip, weights=weights["q8_0"])["seconds"]
             yield Row("Native whisper.cpp, Q8_0, 2 threads", native, "s", ON_HOST)
 
         for quant, imax in _IMAX_CLOCKS.items():
@@ -84,16 +84,16 @@ def _after_an_edit(folder: Path, lane: Lane) -> Row:
     with (copy / "_pe.py").open("a") as file:
         file.write(_EDIT.format(random.getrandbits(64)))
     env = {**os.environ, "PYTHONPATH": str(folder)}
-    run = _measured("matmul", env, lane=lane, rtl_folder=copy)
+    run = measured("matmul", env, lane=lane, rtl_folder=copy)
     return Row("From an edit of the PE to a result on rtl", run["elapsed"], "s", ON_HOST)
 
 
 def _transcribed(audio: Path, backend: str, lane: Lane, quant: str) -> dict[str, Any]:
     open_device(backend, **lane).close()  # So that no build is timed.
-    return _measured("transcribe", audio=audio, backend=backend, lane=lane, quant=quant)
+    return measured("transcribe", audio=audio, backend=backend, lane=lane, quant=quant)
 
 
-def _measured(job: str, env: Mapping[str, str] | None = None, **arguments: Any) -> dict[str, Any]:
+def measured(job: str, env: Mapping[str, str] | None = None, **arguments: Any) -> dict[str, Any]:
     argv = [sys.executable, "-P", "-m", f"{__package__}._jobs", job]
     start = time.monotonic()
     output = programs.run(
