@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...rtl import Config
-from ...rtl._config import beat_words
+from ...rtl._config import bank_words, beat_words
 from ...rtl._isa import COLUMNS, Op
 from .indexing import Axis, Index, Ref, as_index, ceil_div
 from .nodes import (
@@ -32,9 +32,9 @@ from .nodes import (
 from .tracing import Arrays, Declared
 
 Stores = list[tuple[Ref, Node]]
-_ROUND_TRIP = 500  # Clocks that handing the parts over through memory adds.
-_FEWEST_OPS = 16  # In one part.
+_ROUND_TRIP = 220  # Clocks that handing the parts over through memory adds.
 _ALIGNED = 8  # Parts of so many elements start at whole beats.
+_UNALIGNED = 1.05  # What others add to the bus's clocks.
 
 
 class Split(NamedTuple):
@@ -52,7 +52,10 @@ def split(
     carries = [node for node in nodes if isinstance(node, Carry)]
     if not _is_splittable(stores, nodes, carries):
         return None
-    length = _part_length(nodes, axis, others, config)
+    rows = math.prod(other.size for other in others)
+    if rows >= 2 * COLUMNS * config.units * config.lanes:
+        return None
+    length = _Costs(stores, nodes, axis, rows, config).best_length()
     if length >= axis.size:
         return None
     # A last part that runs over must not land in another row.
@@ -87,27 +90,47 @@ def _words(root: Node) -> list[Word]:
     return [place for place in places if isinstance(place, Word)]
 
 
-def _part_length(nodes: list[Node], axis: Axis, others: Sequence[Axis], config: Config) -> int:
-    """Parts are as few as keep the PEs ahead of the bus, or as balance the two levels."""
-    ops = max(sum(isinstance(node, Compute | Lookup) for node in nodes), 1)
-    serial = axis.size * ops * COLUMNS
-    refs = {n.place for n in nodes if isinstance(n, Read) and isinstance(n.place, Ref)}
-    elements = sum(math.prod(each.size for each in ref.axes) for ref in refs)
-    bus = elements / (2 * beat_words(config) * config.lanes)
-    threads = 2 * COLUMNS * config.units * config.lanes
-    parts = min(
-        threads // math.prod(other.size for other in others),
-        axis.size * ops // _FEWEST_OPS,
-        max(math.isqrt(axis.size), math.ceil(serial / max(bus / 4, _ROUND_TRIP))),
-        axis.size // 2,
-    )
-    if parts < 2 or serial < max(bus, serial / parts) + _ROUND_TRIP:
-        return axis.size
-    least = ceil_div(axis.size, parts)
-    exact = [n for n in range(least, least * 3 // 2 + 1) if axis.size % n == 0]
-    if exact:
-        return max(exact, key=lambda n: (math.gcd(n, _ALIGNED), -n))
-    return least + -least % (_ALIGNED if least > 2 * _ALIGNED else 2)
+class _Costs:
+    """Rough clocks of one loop with its axis in parts, to choose their length by."""
+
+    def __init__(
+        self, stores: Stores, nodes: list[Node], axis: Axis, rows: int, config: Config
+    ) -> None:
+        self._size, self._rows = axis.size, rows
+        self._threads = 2 * COLUMNS * config.units * config.lanes
+        self._per_clock = 2 * beat_words(config) * config.lanes  # Elements on the bus.
+        self._ops = max(sum(isinstance(node, Compute | Lookup) for node in nodes), 1)
+        carries = [node for node in nodes if isinstance(node, Carry)]
+        merges = {carry.merge for carry in carries if carry.merge}
+        joining = (node for merge in merges for node in in_order(merge.results))
+        self._carries = len(carries)
+        self._joining_ops = max(sum(isinstance(node, Compute) for node in joining), 1)
+        self._passes = 2 if any(merge.is_scan for merge in merges) else 1
+        refs = {n.place for n in nodes if isinstance(n, Read) and isinstance(n.place, Ref)}
+        self._bus = sum(math.prod(each.size for each in ref.axes) for ref in refs) / self._per_clock
+        streams = sum(axis in ref.axes for ref in (*refs, *(ref for ref, _ in stores)))
+        self._fitting = bank_words(config) * 7 // 8 // max(streams, 1)  # Trips, in one cell.
+
+    def best_length(self) -> int:
+        longest = min(self._fitting, self._size // 2)
+        lengths = {n for n in range(2, longest + 1) if n % _ALIGNED == 0 or self._size % n == 0}
+        best = min(sorted(lengths | {2, 4}), key=self._in_parts)
+        serial = self._size * self._ops * COLUMNS * ceil_div(self._rows, self._threads)
+        is_better = self._in_parts(best) + _ROUND_TRIP < max(serial, self._bus)
+        return best if is_better else self._size
+
+    def _in_parts(self, length: int) -> float:
+        parts = ceil_div(self._size, length)
+        steps = self._ops + (1 + self._carries if self._size % length else 0)
+        # The parts that a cell's bank holds keep only so many of its columns busy.
+        threads = self._threads * min(self._fitting // length, COLUMNS) // COLUMNS
+        tiles, tile = ceil_div(self._rows * parts, max(threads, 1)), length * steps * COLUMNS
+        handed = self._rows * parts * self._carries / self._per_clock
+        bus = self._bus * (1 if length % _ALIGNED == 0 else _UNALIGNED) + handed
+        first = max(bus + tile, tiles * tile + bus / tiles) + _ROUND_TRIP
+        joining = parts * self._joining_ops * COLUMNS
+        in_two = 2 * joining / math.sqrt(parts) + 2 * _ROUND_TRIP
+        return self._passes * (first + handed) + min(joining, self._passes * in_two)
 
 
 class _Splitter:
