@@ -39,6 +39,8 @@ def indirection_job(work: Indirection, layouts: Sequence[Layout], machine: Machi
                 )
                 if is_indirect:
                     yield move._replace(array=work.table, basing=Basing.BY_RUN, base=done)
+                elif row_bytes == 4 * elements:  # A cell's rows are then one run.
+                    yield from move._replace(size=each * size, repeats=repeats[1:]).encodable()
                 else:
                     yield from move.encodable()
 
