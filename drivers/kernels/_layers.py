@@ -111,6 +111,23 @@ def layer_norm(x: Stream, first: Scalar, length: int, epsilon: float) -> Value:
 
 
 @kernel(pure=True)
+def layer_norm_in_parts(x: Array, parts: int, epsilon: float) -> Array:
+    """For few rows. Each part finds its own mean and spread, so the parts meet only once."""
+    *row, element, part, item = axes(*x.shape, parts, x.shape[-1] // parts)
+    means, spreads = (empty((*x.shape[:-1], parts)) for _ in range(2))
+    first, start = x[*row, 0], x[*row, part * item.size]
+    shifted = x[*row, part * item.size + item] - start
+    own = total(shifted, item) * (1 / item.size)
+    means[*row, part] = own + (start - first)
+    spreads[*row, part] = total(shifted * shifted, item) * (1 / item.size) - own * own
+
+    mean, y = total(means[*row, part], part) * (1 / parts), empty(x.shape)
+    variance = total([spreads[*row, part], (means[*row, part] - mean) ** 2], part) * (1 / parts)
+    y[*row, element] = (x[*row, element] - first - mean) * rsqrt(variance + epsilon)
+    return y
+
+
+@kernel(pure=True)
 def rms_norm(x: Stream, length: int, epsilon: float) -> Value:
     return x * rsqrt(row_total(x * x, length) * (1 / length) + epsilon)
 

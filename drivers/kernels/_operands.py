@@ -12,7 +12,10 @@ Operand = np.ndarray | Tensor
 def plain(name: str, x: Any) -> Operand:
     if hasattr(x, "mask") and np.ma.is_masked(x):  # `np.ma` is slow to import.
         raise ValueError(f"{name} has masked elements, which the lane cannot skip; use filled()")
-    return x if isinstance(x, Tensor) else np.asarray(x)
+    x = x if isinstance(x, Tensor) else np.asarray(x)
+    if x.dtype.kind == "c":
+        raise ValueError(f"{name} is complex, and the lane's numbers are real; pass its two parts")
+    return x
 
 
 def floats(x: Any) -> Operand:
@@ -44,3 +47,10 @@ def threads(device: Workspace) -> int:
 def bank_elements(device: Workspace) -> int:
     """The 32-bit elements that half a unit has for one tile. The halves can share twice as many."""
     return device.config.lmm_kb * 1024 // 16
+
+
+def rows_of(name: str, x: Any) -> Operand:
+    x = plain(name, x)
+    if not x.ndim:
+        raise ValueError(f"{name} must have at least one axis")
+    return x

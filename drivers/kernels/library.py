@@ -6,14 +6,24 @@ import numpy as np
 
 from . import Tensor, Workspace, _layers
 from ._attention import attention
+from ._convolution import conv2d
+from ._counting import cumsum, histogram
+from ._fourier import fft
 from ._matmul import matmul, matmul_types, upload
-from ._operands import Operand, floats, plain, resident, returned
+from ._operands import Operand, floats, plain, resident, returned, threads
+from ._ranking import argmax, top_k
 from ._softmax import softmax
+from ._sparse import spmv
 
 __all__ = [
     "add",
+    "argmax",
     "attention",
+    "conv2d",
+    "cumsum",
+    "fft",
     "gelu",
+    "histogram",
     "layer_norm",
     "matmul",
     "matmul_types",
@@ -23,6 +33,8 @@ __all__ = [
     "rope",
     "silu",
     "softmax",
+    "spmv",
+    "top_k",
     "transpose",
     "upload",
 ]
@@ -31,8 +43,14 @@ __all__ = [
 def layer_norm(device: Workspace, x: Operand, *, epsilon: float = 1e-5) -> Any:
     """Each row with a mean of 0 and a variance of 1."""
     x = floats(x)
-    first = x[..., 0] if x.shape[-1] else 0.0
-    return device.run(_layers.layer_norm, x, first, max(x.shape[-1], 1), float(epsilon))
+    length = x.shape[-1]
+    if length >= 32 and x.size <= length * threads(device) // 8:
+        even = [n for n in range(4, 65) if length % n == 0 and length <= 4 * n * n <= 16 * length]
+        if even:
+            parts = length // min(even, key=lambda n: abs(n * n - 1.5 * length))
+            return device.run(_layers.layer_norm_in_parts, x, parts, float(epsilon))
+    first = x[..., 0] if length else 0.0
+    return device.run(_layers.layer_norm, x, first, max(length, 1), float(epsilon))
 
 
 def rms_norm(device: Workspace, x: Operand, *, epsilon: float = 1e-5) -> Any:

@@ -1,0 +1,106 @@
+"""Convolution, as sums over windows. Nothing is unfolded in memory."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from . import Array, Axis, Workspace, axes, count_macs, empty, kernel, total
+from ._operands import Operand, plain, resident, returned
+
+_MOST_TAPS = 64  # In one trip.
+
+Pair = tuple[int, int]
+
+
+def conv2d(
+    device: Workspace,
+    x: Operand,
+    w: Operand,
+    *,
+    stride: int | Pair = 1,
+    padding: int | Pair | tuple[int, int, int, int] = 0,
+    groups: int = 1,
+    dilation: int | Pair = 1,
+) -> Any:
+    """`float32[N, M, H', W']` from `x` `[N, C, H, W]` and `w` `[M, C / groups, KH, KW]`.
+
+    As in PyTorch, the window is not flipped. `padding` adds zeros: one count for every side, a
+    pair for height and width, or top, left, bottom and right. Operands may be FP16 or FP32.
+    """
+    given, x, w = (x, w), plain("x", x), plain("w", w)
+    steps, gaps = _integers("stride", stride, 1), _integers("dilation", dilation, 1)
+    sides = _integers("padding", padding, 0, count=4)
+    _check_shapes(x.shape, w.shape, groups)
+    reach = [gaps[n] * (w.shape[2 + n] - 1) + 1 for n in range(2)]
+    padded = [x.shape[2 + n] + sides[n] + sides[2 + n] for n in range(2)]
+    if reach[0] > padded[0] or reach[1] > padded[1]:
+        raise ValueError(f"a window of {reach} does not fit an image of {padded}, with its padding")
+    size = tuple((padded[n] - reach[n]) // steps[n] + 1 for n in range(2))
+    shape = len(x), len(w), *size
+    if not x.size or not w.size:
+        return returned(resident(device, np.zeros(shape, np.float32)), *given)
+
+    x, w = (resident(device, _as_floats(each)) for each in (x, w))
+    if w.shape[2:] == steps == (1, 1) and not any(sides):  # One long row tiles better.
+        x = x.reshape(*x.shape[:2], 1, -1)
+        size = x.shape[2:]
+    x, w = x.reshape(len(x), groups, -1, *x.shape[2:]), w.reshape(groups, -1, *w.shape[1:])
+    y = device.run(_convolve, x, w, size, steps, sides[:2], gaps)
+    return returned(y.reshape(shape), *given)
+
+
+@kernel(pure=True)
+def _convolve(x: Array, w: Array, size: Pair, stride: Pair, corner: Pair, dilation: Pair) -> Array:
+    image, group, output, row, column = point = axes(len(x), *w.shape[:2], *size)
+    channels, downs, acrosses = walks = _walks(w.shape[2:])
+    top, left = row * stride[0] - corner[0], column * stride[1] - corner[1]
+    terms = [
+        w[group, output, c, i, j]
+        * x[image, group, c, top + i * dilation[0], left + j * dilation[1]]
+        for c, i, j in itertools.product(channels, downs, acrosses)
+    ]
+    for axis in sorted((walk[0] for walk in walks if isinstance(walk[0], Axis)), reverse=True):
+        terms = [total(terms, axis)]
+    y = empty(tuple(axis.size for axis in point))
+    y[point] = sum(terms[1:], terms[0])
+    count_macs(math.prod(y.shape) * math.prod(w.shape[2:]))
+    return y
+
+
+def _walks(sizes: Sequence[int]) -> list[Sequence[Axis | int]]:
+    """Each dimension of a filter is a loop, or is unrolled. The shortest are unrolled first."""
+    walks: list[Sequence[Axis | int]] = [[Axis(size)] if size > 1 else [0] for size in sizes]
+    taps = 1
+    for n in sorted(range(len(sizes)), key=sizes.__getitem__):
+        taps *= sizes[n]
+        if taps <= _MOST_TAPS and (n > 0 or sizes[0] < max(sizes)):
+            walks[n] = range(sizes[n])
+    return walks
+
+
+def _as_floats(x: Operand) -> Operand:
+    return x if x.dtype == np.float16 else x if x.dtype == np.float32 else x.astype(np.float32)
+
+
+def _integers(name: str, value: Any, least: int, *, count: int = 2) -> tuple[int, ...]:
+    values = tuple(value) if isinstance(value, Sequence | np.ndarray) else (value,)
+    is_valid = all(isinstance(each, Integral) and int(each) >= least for each in values)
+    if not is_valid or len(values) not in (1, 2, count):
+        raise ValueError(
+            f"{name} must be an integer from {least}, or a pair of them, not {value!r}"
+        )
+    return tuple(map(int, values)) * (count // len(values))
+
+
+def _check_shapes(x: tuple[int, ...], w: tuple[int, ...], groups: int) -> None:
+    if not isinstance(groups, Integral) or groups < 1:
+        raise ValueError(f"groups must be an integer from 1, not {groups!r}")
+    if len(x) != 4 or len(w) != 4 or x[1] != w[1] * groups or w[0] % groups or 0 in w[2:]:
+        raise ValueError(
+            f"x and w must be [N, C, H, W] and [M, C / groups, KH, KW], with M a multiple of"
+            f" groups = {groups}, not {x} and {w}"
+        )
