@@ -18,7 +18,7 @@ def bench(
         typer.Argument(help="The clip for whole runs, if not the demo's.", metavar="AUDIO"),
     ] = None,
     only: Annotated[
-        Literal["matmuls", "runs"] | None, typer.Option(help="Measure one of the two parts.")
+        Literal["matmuls", "kernels", "runs"] | None, typer.Option(help="Measure one of the parts.")
     ] = None,
     long: Annotated[
         bool, typer.Option("--long", help="Add the whole clip on rtl, longer clips and a rebuild.")
@@ -35,19 +35,21 @@ def bench(
 
     from ...drivers._host import CglaError
     from .._speech import demo_clip
-    from ..benchmark import _matmuls, _runs
+    from ..benchmark import _kernels, _matmuls, _runs
 
     if lane.backend not in _BACKENDS or lane.port:
         raise CglaError(f"bench measures simulators; give --backend {' or '.join(_BACKENDS)}")
     config, parts, rows = lane.config(), [], []
     options = config.as_dict() | lane.timing()
     dataclasses.replace(lane, backend="model").open().close()  # It checks the memory's flags.
-    if only != "matmuls":
+    if only in (None, "runs"):
         if not find_spec("pywhispercpp"):
             print("There is no native baseline without: pip install pywhispercpp", file=sys.stderr)
         parts.append(_runs.rows(audio or demo_clip(), options, long=long))
-    if only != "runs":
+    if only in (None, "matmuls"):
         parts.append(_matmuls.rows(lane.backend, options))
+    if only in (None, "kernels"):
+        parts.append(_kernels.rows(lane.backend, options))
     for row in chain(*parts):
         print(row.line(), file=sys.stderr if as_json else sys.stdout, flush=True)
         rows.append(dataclasses.asdict(row))
