@@ -1,6 +1,7 @@
 """Gives each instruction of a pass its step and its LMM ports."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -86,9 +87,10 @@ class Schedule:
         if now in self._taken or now + 1 not in self._taken:
             return None
         pairs = [each for each in ready if len(each.words) == 2 and not each.table]
-        for first, second in itertools.permutations(pairs, 2):
+        users = Counter(word for each in pairs for word in each.words)
+        for first in pairs:
             for word_a, word_b in itertools.permutations(first.words):
-                if word_b in second.words and not first.store:
+                if users[word_b] > 1 and not first.store:
                     return Issue(first, word_a, word_b, reads_b=True)
         return None
 

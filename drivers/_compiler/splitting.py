@@ -58,6 +58,7 @@ def split(
     length = _Costs(stores, nodes, axis, rows, config).best_length()
     if length >= axis.size:
         return None
+    length = min(length, _longest_part(stores, nodes, axis, config))
     # A last part that runs over must not land in another row.
     overruns = (ix for ref, _ in stores for ix in ref.indices if axis in dict(ix.terms))
     if axis.size % length and (
@@ -133,6 +134,16 @@ class _Costs:
         return self._passes * (first + handed) + min(joining, self._passes * in_two)
 
 
+def _longest_part(stores: Stores, nodes: list[Node], axis: Axis, config: Config) -> int:
+    """A part that stores in each trip cannot be cut into chunks, so it must fit a bank."""
+    written = sum(not isinstance(node, Last) for _, node in stores)
+    if not written:
+        return axis.size
+    refs = {n.place for n in nodes if isinstance(n, Read) and isinstance(n.place, Ref)}
+    arrays = written + sum(axis in ref.axes for ref in refs)
+    return max(bank_words(config) * 7 // 8 // arrays // _ALIGNED, 1) * _ALIGNED
+
+
 class _Splitter:
     def __init__(
         self,
@@ -154,16 +165,20 @@ class _Splitter:
     def split(self) -> Split:
         is_scan = any(carry.merge and carry.merge.is_scan for carry in self._carries)
         finals = [(ref, node) for ref, node in self._stores if isinstance(node, Last)]
-        each_trip = [(ref, node) for ref, node in self._stores if not isinstance(node, Last)]
+        each_trip: Stores = [
+            (ref, node) for ref, node in self._stores if not isinstance(node, Last)
+        ]
         copies = self._in_parts(self._carries + [node for _, node in each_trip], masked=True)
-        parts = [
+        parts: Stores = [
             (self._at(array, self._part), Last(operands(copies[carry])[-1], self._inner))
             for carry, array in self._partials.items()
         ]
         joining = Axis(self._part.size)
         joined = self._joined(joining)
         updates = {carry.update: operands(joined[carry])[-1] for carry in self._carries}
-        rest = [[(ref, Last(updates[operands(node)[0]], joining)) for ref, node in finals]]
+        rest: list[Stores] = [
+            [(ref, Last(updates[operands(node)[0]], joining)) for ref, node in finals]
+        ]
         if not is_scan:
             return Split(parts + self._moved(each_trip, copies), rest, self._inner)
         if each_trip:

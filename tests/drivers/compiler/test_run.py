@@ -1,9 +1,11 @@
 """What `Device.run` takes and returns."""
 
+import operator
+
 import numpy as np
 import pytest
 from cgla.drivers._compiler import loop_body
-from cgla.drivers.kernels import Recurrence, Scalar, Stream, Table, kernel, last, total, where
+from cgla.drivers.kernels import Recurrence, Scalar, Stream, Table, kernel, last, scan, total, where
 from lanes import on_both
 
 
@@ -137,3 +139,28 @@ def test_bad_arguments(model, arguments, cause):
 def test_a_kernel_needs_an_array():
     with pytest.raises(ValueError, match="annotated Stream, Scalar or Array"):
         kernel(lambda x: x)
+
+
+def test_many_operands_and_results(model):
+    @kernel
+    def neighbours(*rows: Stream):
+        return [a + b for a, b in zip(rows, rows[1:] + rows[:1], strict=True)]
+
+    x = np.random.default_rng(0).integers(100, size=(48, 512, 1))
+    assert np.array_equal(model.run(neighbours, *x), x + np.roll(x, -1, axis=0))
+
+
+def test_a_result_beyond_any_memory_is_refused_before_it_is_planned(model):
+    w, x = np.ones((10**6, 4), np.float16), np.ones((10**6, 4), np.float32)
+    with pytest.raises(ValueError, match=r"\(1000000, 1000000\) takes 3,725.3 GB"):
+        model.matmul(w, x, "f16")
+
+
+@pytest.mark.parametrize("shape", [(17, 1028), (1, 40_001)])
+def test_the_parts_of_a_split_scan_fit_a_small_lmm(tiny_pair, shape):
+    @kernel
+    def running(x: Stream):
+        return scan(operator.add, 0, x)
+
+    x = np.random.default_rng(0).integers(100, size=shape)
+    assert np.array_equal(tiny_pair[0].run(running, x), x.cumsum(axis=1))
