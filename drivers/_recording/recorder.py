@@ -123,10 +123,6 @@ class Recorder:
             self._stop_listening()
             self._stop_listening = None
 
-    def has_seen(self, op: Op) -> bool:
-        """Whether `add_host` has."""
-        return (op, ()) in self._totals
-
     def add_host(self, op: Op, tensor: str) -> None:
         totals = self._totals.get((op, ())) or self._totals.setdefault(
             (op, ()), _Totals(op, tensor)

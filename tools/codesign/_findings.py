@@ -12,6 +12,7 @@ _CLOCK_SOURCES = {
     "verilator": "measured on RTL",
     "cocotb": "measured on RTL",
 }
+_LONGEST_NAME = 24  # Of a fused group, in a chart.
 _TRANSFERS = ("conf", "regv", "load", "drain")
 
 
@@ -91,7 +92,9 @@ def limit(costs: Costs) -> str:
 def label(row: Row) -> str:
     sizes = (row.m, row.n, row.k) if row.call_macs else (row.n, row.k)
     shape = "×".join(map(str, sizes))  # noqa: RUF001
-    return " ".join(filter(None, (row.name, row.type, shape, row.stage)))
+    is_long = row.fused and len(row.name) > _LONGEST_NAME
+    name = f"{row.op} and {len(row.fused)} more" if is_long else row.name
+    return " ".join(filter(None, (name, row.type, shape, row.stage)))
 
 
 def bottleneck(profile: Profile, clock_mhz: float) -> str:
@@ -104,7 +107,7 @@ def bottleneck(profile: Profile, clock_mhz: float) -> str:
     resource = max(bound, key=bound.__getitem__)
     parts = {
         "the lane": lane_seconds(profile.cycles, clock_mhz),
-        "the driver's packing and copying": profile.seconds.driver,
+        "the driver's planning, packing and copying": profile.seconds.driver,
         "the program's own work on the CPU": profile.seconds.program,
     }
     slowest = max(parts, key=parts.__getitem__)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ...drivers._recording import Row
 from ._findings import label, lane_seconds
@@ -15,17 +15,19 @@ _PHASE_ORDER = ("exec", "load", "drain", "conf", "regv", "range")
 _LETTERS = "AB"
 
 
-def roofline(runs: Sequence[Run]) -> Figure:
+def roofline(runs: Sequence[Run], unit: Literal["MACs", "Ops"]) -> Figure | None:
+    """Rows with no MACs are measured by the ops that they issue."""
     data = []
     for run, colour in zip(runs, COLOURS, strict=False):
-        rows = [row for row in run.lane_rows if row.macs and row.bytes_moved and row.ops_issued]
+        rows = [row for row in run.lane_rows if row.bytes_moved and row.ops_issued]
+        rows = [row for row in rows if bool(row.macs) == (unit == "MACs")]
         if not rows:
             continue
         dots = {
             "name": plain(run.name),
             "mode": "markers",
-            "x": [row.macs / row.bytes_moved for row in rows],
-            "y": [row.macs / row.cycles for row in rows],
+            "x": [_work(row) / row.bytes_moved for row in rows],
+            "y": [_work(row) / row.cycles for row in rows],
             "text": [f"{plain(label(row))}<br>{row.cycles:,} clocks" for row in rows],
             "hoverinfo": "text",
             "marker": {
@@ -35,28 +37,33 @@ def roofline(runs: Sequence[Run]) -> Figure:
             },
         }
         data += [*_roofs(run, rows, colour), dots]
-    return figure(
-        data,
-        xaxis=log_axis("MACs per byte moved"),
-        yaxis=log_axis("MACs per clock"),
-        showlegend=len(runs) > 1,
-    )
+    axes = {"xaxis": log_axis(f"{unit} per byte moved"), "yaxis": log_axis(f"{unit} per clock")}
+    return figure(data, **axes, showlegend=len(runs) > 1) if data else None
+
+
+def _work(row: Row) -> int:
+    return row.macs or row.ops_issued
 
 
 def _roofs(run: Run, rows: Sequence[Row], colour: str) -> Iterator[dict[str, Any]]:
-    config = run.profile.config
+    profile, config = run.profile, run.profile.config
     bandwidth = config.lanes * config.bus_bits / 8
-    intensities = [row.macs / row.bytes_moved for row in rows]
-    for type in sorted({row.type for row in rows}):
-        macs_per_op = max(row.macs / row.ops_issued for row in rows if row.type == type)
-        peak = macs_per_op * config.lanes * config.units
+    if profile.memory_gbps and profile.clock_mhz:
+        bandwidth = min(bandwidth, 1000 * profile.memory_gbps / profile.clock_mhz)
+    intensities = [_work(row) / row.bytes_moved for row in rows]
+    levels: dict[str, float] = {}
+    for row in rows:
+        name = row.type if row.macs else ""
+        levels[name] = max(levels.get(name, 0), _work(row) / row.ops_issued)
+    for name, work_per_op in sorted(levels.items()):
+        peak = work_per_op * config.lanes * config.units
         ridge = peak / bandwidth
         left, right = min(*intensities, ridge) / 1.5, max(*intensities, ridge) * 2
         yield {
             "mode": "lines+text",
             "x": [left, ridge, right],
             "y": [left * bandwidth, peak, peak],
-            "text": ["", "", plain(type)],
+            "text": ["", "", plain(name)],
             "textposition": "top left",
             "line": {"color": colour, "width": 1},
             "hoverinfo": "skip",

@@ -2,10 +2,12 @@ import json
 from dataclasses import replace
 
 import pytest
+from cgla.drivers import open_device
 from cgla.drivers._host.errors import CglaError
 from cgla.drivers._recording.profile import Profile
 from processes import cgla, failure
-from profiles import CALLS, record
+from profiles import CALLS, SMALL_LANE, record
+from user_kernels import work
 
 HOSTILE = "</script><img src=x onerror=document.title=1><a href='x'>=SUM(A1)&amp;"
 
@@ -91,6 +93,18 @@ def test_a_comparison_escapes_names_without_a_browser(run, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "&lt;/script&gt;&lt;img src=x" in page
     assert "<img src=x" not in page
+
+
+@pytest.mark.slow
+def test_a_users_kernels_are_on_the_page(tmp_path, visit):
+    with open_device(**SMALL_LANE, memory_gbps=2) as device, device.record(profile=tmp_path / "p"):
+        work(device)
+    assert "memory of 2 GB/s" in cgla("report", tmp_path / "p", "-o", tmp_path / "r.html").stdout
+    page = visit(tmp_path / "r.html")
+    names = column(page, "ops", "Op")
+    assert {"MUL_MAT", "saxpy", "blur", "smooth"} <= set("+".join(names).split("+"))
+    assert page.locator("#roofline .point").count() == 1
+    assert page.locator("#ops-roofline .point").count() == len(names) - 1
 
 
 def test_a_run_with_nothing_on_the_lane(tmp_path):
