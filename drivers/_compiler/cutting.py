@@ -31,8 +31,11 @@ class Pieces:
                 line.append(piece := Piece(self.phases[node], ops=1))
             return piece
 
+        resumers = _resumers(formula, self.phases)
         for loop in loops(formula.stores.values()):
             first = loop[0]
+            if first in resumers:
+                continue
             if isinstance(first, graph.Last):
                 piece = home_of(first.source)
             elif ops := sum(isinstance(node, _ISSUED) for node in loop):
@@ -44,6 +47,9 @@ class Pieces:
             made = [node for node in loop if not isinstance(node, graph.Converted)]
             piece.nodes += made
             self._homes |= dict.fromkeys(made, piece)
+        for state, carries in resumers.items():
+            self._homes[state] = max((self._homes[carry] for carry in carries), key=line.index)
+            self._homes[state].nodes.append(state)
         for word, node in formula.stores.items():
             home_of(node).results.append((word, node))
 
@@ -83,6 +89,17 @@ class Pieces:
 
 
 _ISSUED = (graph.Compute, graph.Lookup, graph.Upstream, graph.Scatter)
+
+
+def _resumers(formula: Formula, found: dict[Node, int]) -> dict[Node, list[Node]]:
+    """For each state, the recurrences that start from its word. No earlier pass may store it."""
+    resumers: dict[Node, list[Node]] = {}
+    for node in found:
+        if isinstance(node, graph.Carry) and isinstance(start := node.initial, graph.Read):
+            state = formula.stores.get(start.place) if isinstance(start.place, Word) else None
+            if state and found[state] == 2:
+                resumers.setdefault(state, []).append(node)
+    return resumers
 
 
 def _maker(node: Node) -> Node:
