@@ -34,6 +34,12 @@ _EXAMPLES = {  # For operands that are not rows of floats.
     "fft": {"real": "float[2048,512]", "imag": "float[2048,512]"},
     "histogram": {"x": "int[1048576]", "bins": "256"},
     "rope": {"x": "float[2048,64]", "positions": "int[2048]"},
+    "spmv": {
+        "data": "float[65536]",
+        "indices": "int[65536]",
+        "indptr": "int[4097]",
+        "x": "float[4096]",
+    },
     "top_k": {"k": "8"},
 }
 _MATMUL = {"m": "768", "n": "256", "k": "768"}

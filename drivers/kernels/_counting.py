@@ -16,6 +16,7 @@ from . import (
     kernel,
     position,
     scan,
+    tailored,
     total,
     where,
 )
@@ -29,6 +30,7 @@ def cumsum(device: Workspace, x: Operand) -> Any:
     return device.run(_cumsum, rows_of("x", x))
 
 
+@tailored
 def histogram(device: Workspace, x: Operand, bins: int) -> Any:
     """`int32[..., bins]`: how often each row has each integer from 0 to `bins - 1`."""
     given, x = x, rows_of("x", x)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import Array, Axis, Stream, Tensor, Value, Workspace, axes, empty, kernel
+from . import Array, Axis, Stream, Tensor, Value, Workspace, axes, empty, kernel, tailored
 from ._operands import Operand, bank_elements, floats, resident, returned, rows_of
 
 _PRIMES = (2, 3, 5, 7, 11, 13)  # The radices. Any other factor takes a longer convolution.
@@ -18,6 +18,7 @@ _PRIMES = (2, 3, 5, 7, 11, 13)  # The radices. Any other factor takes a longer c
 Complex = tuple[Value, Value]
 
 
+@tailored
 def fft(device: Workspace, real: Operand, imag: Operand) -> Any:
     """The real and imaginary parts of each row's transform, as `np.fft.fft`, at any length.
 

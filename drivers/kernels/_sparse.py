@@ -18,6 +18,7 @@ from . import (
     loop,
     position,
     scan,
+    tailored,
     where,
 )
 from ._operands import Operand, bank_elements, floats, plain, resident, returned
@@ -26,6 +27,7 @@ _RUN_BITS = 5  # A column sums runs of so many entries.
 _MOST_SLICES = 32  # Of x, that every entry may meet. Beyond them the DMA's gather is faster.
 
 
+@tailored
 def spmv(device: Workspace, data: Operand, indices: Operand, indptr: Operand, x: Operand) -> Any:
     """A CSR matrix times `x`: row r has `data[n]` in column `indices[n]`, from n = `indptr[r]`.
 

@@ -81,8 +81,8 @@ def test_the_steps_and_clocks_drawn_are_those_that_run():
     with open_device("model", units=4) as device:
         library.gelu(device, np.zeros((32, 64)))
         counters = device.counters
-    setup = sum("throughout" in line for line in lines) * 4 * 4  # In each column of each unit.
-    assert counters.ops == setup + ops * 32 * 64 // 2 // trips  # An op works on both halves.
+    # An op works on both halves, and each EXEC starts with a few that load constants.
+    assert 1 <= counters.ops / (ops * 32 * 64 / 2 / trips) < 1.01
     assert f"takes {counters.cycles:,} clocks" in lines[-1]
 
 

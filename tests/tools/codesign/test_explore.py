@@ -6,11 +6,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import distributed
+import numpy as np
 import pytest
 from cgla.drivers import open_device
 from cgla.drivers._host.errors import CglaError
 from cgla.drivers._recording.trace import Trace
 from cgla.drivers._runtime import MemorySpeed
+from cgla.drivers.kernels import library
 from cgla.rtl import Config
 from cgla.tools.codesign._point import Point, Workload, cost
 from processes import CGLA, cgla, dead_server, failure, wait_for
@@ -72,6 +74,30 @@ def test_a_users_kernels_cost_what_a_run_on_that_lane_and_memory_does(user_trace
     point = Point(Config(**lane), MemorySpeed(1000 * 2 / 500, 90))
     real = user_run(tmp_path / "t", **lane, memory_gbps=2, memory_latency=90, clock_mhz=500)
     assert cost(Workload.of(Trace.load(user_trace)), point) == real
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_tensors", [False, True])
+def test_library_ops_choose_their_kernels_again(tmp_path, on_tensors):
+    rng = np.random.default_rng(0)
+    x, columns = rng.normal(size=(4, 1024)).astype(np.float32), rng.integers(1024, size=4096)
+
+    def run(**lane):
+        with open_device(**lane) as device, device.record(trace=tmp_path / "t"):
+            given = device.tensor if on_tensors else np.asarray
+            _kept = (
+                library.fft(device, given(x), given(x)),
+                library.histogram(device, given(columns), 1024),
+                library.spmv(
+                    device, *map(given, (x.ravel(), columns, np.arange(0, 4097, 8), x[0]))
+                ),
+            )
+            return device.counters.cycles
+
+    real = run(**SMALL_LANE)
+    run()
+    predicted = cost(Workload.of(Trace.load(tmp_path / "t")), Point(Config(**SMALL_LANE)))
+    assert predicted.cycles == pytest.approx(real, rel=0.01)  # Gathered rows are not aligned.
 
 
 @pytest.mark.slow
