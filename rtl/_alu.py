@@ -62,9 +62,9 @@ class Alu(wiring.Component):
         # Convert.
         is_fused = self.op.matches(*_FUSED)
         with m.If(self.op != Op.NOP):
-            a = Mux(self.a_format == Format.INT32, _float.from_int32(self.a), self.a)
-            a = staged(m, _widened(self.a, self.a_format, otherwise=a), "a_converted")
-            b = _widened(self.b, self.b_format, otherwise=self.b)
+            a, b = _widened(self.a, self.a_format), _widened(self.b, self.b_format)
+            a = _float.from_int32(self.a, when=self.a_format == Format.INT32, otherwise=a)
+            a = staged(m, a, "a_converted")
             b = staged(m, Mux(self.op.matches(Op.FADD, Op.FSUB), ONE, b), "b_converted")
         op = delayed(m, self.op, "multiply_op")
         fused = delayed(m, is_fused, "multiply_fused")
@@ -114,7 +114,7 @@ class Alu(wiring.Component):
         return m
 
 
-def _widened(operand: Value, format: Value, *, otherwise: Value) -> Value:
+def _widened(operand: Value, format: Value) -> Value:
     fp16 = Mux(format == Format.FP16_HIGH, operand[16:], operand[:16])
     is_fp16 = format.matches(Format.FP16_LOW, Format.FP16_HIGH)
-    return Mux(is_fp16, _float.from_fp16(fp16), otherwise)
+    return Mux(is_fp16, _float.from_fp16(fp16), operand)

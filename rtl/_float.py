@@ -101,13 +101,24 @@ def from_fp16(bits: Value) -> Value:
     return Mux(is_special & ~is_whole, NAN, Cat(magnitude, sign))
 
 
-def from_int32(bits: Value) -> Value:
+def from_int32(bits: Value, *, when: Value, otherwise: Value) -> Value:
+    """Gives `otherwise` unless `when`, and for zero.
+
+    This is the PE's longest path, so `otherwise` goes through the adder: no multiplexer follows it.
+    """
     sign = bits[31]
-    normalised, shift = shift_out_signs(bits[:31], sign, (16, 8, 4, 2, 1), keep=26)
-    kept, carry = magnitude_to_round(normalised, sign, dropped=2)
+    normalised, shift = shift_out_signs(bits[:31], sign, (16, 8, 4, 2, 1))
+    kept, _ = magnitude_to_round(normalised, sign, dropped=7)
+    # Only a number of over 24 bits is rounded, so the carry need not wait for the shifts.
+    carry = sign
+    for dropped in range(1, 8):
+        _, rounding = magnitude_to_round(bits.shift_left(1), sign, dropped=dropped + 1)
+        carry = Mux(bits[23 + dropped] != sign, rounding, carry)
     # The exponent is 157 - shift, which the same adder works out as 126 + ~shift.
-    rounded = (Cat(kept[:23], ~shift) + Cat(carry, C(0, 22), C(126)))[:31]
-    return Mux(bits == 0, 0, Cat(rounded, sign))
+    converts = when & (bits != 0)
+    unrounded = Mux(converts, Cat(kept[:23], ~shift), 0)
+    addend = Mux(converts, Cat(carry, C(0, 22), C(126)), otherwise[:31])
+    return Cat((unrounded + addend)[:31], Mux(when, sign, otherwise[31]))
 
 
 def to_int32(a: Float32) -> Value:
