@@ -70,23 +70,66 @@ def _write_safetensors(path, tensors, dtype):
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
-def write_llama(path, width):
-    """One layer with one head."""
-    rng, writer = np.random.default_rng(0), gguf.GGUFWriter(path, "llama")
+def write_llama(path, width, architecture="llama", *, heads=1, head_width=None, layers=1):
+    """Tokens are bytes. With several heads, pairs of them share keys and the weights are Q8_0."""
+    rng, writer = np.random.default_rng(0), gguf.GGUFWriter(path, architecture)
+    head_width, groups = head_width or width // heads, max(heads // 2, 1)
     writer.add_context_length(256)
     writer.add_embedding_length(width)
     writer.add_feed_forward_length(width)
-    writer.add_block_count(1)
-    writer.add_head_count(1)
+    writer.add_block_count(layers)
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(groups)
+    writer.add_key_length(head_width)
+    writer.add_value_length(head_width)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))])
     writer.add_token_types([2, 3, 3, *[6] * 256])
-    writer.add_tensor("token_embd.weight", rng.standard_normal((259, width), "f4"))
-    for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
-        writer.add_tensor(f"{name}.weight", np.ones(width, "f4"))
-    for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
-        writer.add_tensor(f"blk.0.{name}.weight", rng.standard_normal((width, width), "f4") / 16)
+
+    queries, keys = heads * head_width, groups * head_width
+    layer = {"attn_norm": (width,), "ffn_norm": (width,), "attn_output": (width, queries)}
+    layer |= {"attn_q": (queries, width), "attn_k": (keys, width), "attn_v": (keys, width)}
+    feeds = "ffn_gate", "ffn_up", "ffn_down"
+    if architecture == "qwen3moe":
+        writer.add_expert_count(8)
+        writer.add_expert_used_count(2)
+        layer |= {"ffn_gate_inp": (8, width)} | {f"{n}_exps": (8, width, width) for n in feeds}
+    else:
+        layer |= dict.fromkeys(feeds, (width, width))
+    if architecture.startswith("qwen3"):
+        layer |= dict.fromkeys(("attn_q_norm", "attn_k_norm"), (head_width,))
+    if architecture == "gemma2":
+        writer.add_sliding_window(4)
+        writer.add_attn_logit_softcapping(2)
+        writer.add_final_logit_softcapping(10)
+        layer |= dict.fromkeys(("post_attention_norm", "post_ffw_norm"), (width,))
+    shapes = {"token_embd": (259, width), "output_norm": (width,)}
+    shapes |= {} if architecture == "gemma2" else {"output": (259, width)}
+    shapes |= {f"blk.{n}.{name}": shape for n in range(layers) for name, shape in layer.items()}
+    for name, shape in shapes.items():
+        values = rng.standard_normal(shape, "f4") / np.float32(shape[-1] ** 0.5)
+        is_quantised = heads > 1 and len(shape) > 1 and "gate_inp" not in name
+        type = gguf.GGMLQuantizationType["Q8_0" if is_quantised else "F32"]
+        data = gguf.quantize(values + np.float32(len(shape) == 1), type)
+        writer.add_tensor(f"{name}.weight", data, raw_dtype=type)
+    return _finished(writer, path)
+
+
+def write_lora(path, width):
+    """For the first layer of `write_llama`'s own architecture."""
+    rng, writer = np.random.default_rng(1), gguf.GGUFWriter(path, "llama")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 4)
+    for name in ("attn_q", "ffn_down"):
+        for part, shape in (("a", (4, width)), ("b", (width, 4))):
+            values = rng.standard_normal(shape) / shape[1] ** 0.5
+            writer.add_tensor(f"blk.0.{name}.weight.lora_{part}", values.astype("f2"))
+    return _finished(writer, path)
+
+
+def _finished(writer, path):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
