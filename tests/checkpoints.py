@@ -71,7 +71,7 @@ def _write_safetensors(path, tensors, dtype):
 
 
 def write_llama(path, width, architecture="llama", *, heads=1, head_width=None, layers=1):
-    """Tokens are bytes. With several heads, pairs of them share keys and the weights are Q8_0."""
+    """Tokens are bytes, and pairs of heads share keys. Only llama's weights are not Q8_0."""
     rng, writer = np.random.default_rng(0), gguf.GGUFWriter(path, architecture)
     head_width, groups = head_width or width // heads, max(heads // 2, 1)
     writer.add_context_length(256)
@@ -93,6 +93,7 @@ def write_llama(path, width, architecture="llama", *, heads=1, head_width=None, 
     feeds = "ffn_gate", "ffn_up", "ffn_down"
     if architecture == "qwen3moe":
         writer.add_expert_count(8)
+        writer.add_expert_feed_forward_length(width)
         writer.add_expert_used_count(2)
         layer |= {"ffn_gate_inp": (8, width)} | {f"{n}_exps": (8, width, width) for n in feeds}
     else:
@@ -109,7 +110,7 @@ def write_llama(path, width, architecture="llama", *, heads=1, head_width=None, 
     shapes |= {f"blk.{n}.{name}": shape for n in range(layers) for name, shape in layer.items()}
     for name, shape in shapes.items():
         values = rng.standard_normal(shape, "f4") / np.float32(shape[-1] ** 0.5)
-        is_quantised = heads > 1 and len(shape) > 1 and "gate_inp" not in name
+        is_quantised = architecture != "llama" and len(shape) > 1 and "gate_inp" not in name
         type = gguf.GGMLQuantizationType["Q8_0" if is_quantised else "F32"]
         data = gguf.quantize(values + np.float32(len(shape) == 1), type)
         writer.add_tensor(f"{name}.weight", data, raw_dtype=type)

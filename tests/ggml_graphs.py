@@ -171,6 +171,7 @@ def growing():
     """As Whisper's decoder: each token appends to a cache, and attends to one key more."""
     keys, values = blank("F16", 64, 32), blank("F16", 32, 64)
     for cache in (keys, values):
+        ggml("set_name", cache, b"cache")  # Or else the first graph would name it.
         ggml("backend_buffer_clear", buffer_of(cache), 0)
     w = weights("F16", 32, 32)
     for length in range(1, 8):

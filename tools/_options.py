@@ -30,7 +30,7 @@ EnergyFile = Annotated[
 ]
 Ops = Annotated[
     Literal["matmul", "all"],
-    typer.Option(help="What the lane takes: matmuls, or also norms, activations and attention."),
+    typer.Option(help="What the lane takes: matmuls one by one, or whole graphs."),
 ]
 PerfettoFile = Annotated[
     Path | None, typer.Option(help="Write a timeline for Perfetto.", metavar="FILE")

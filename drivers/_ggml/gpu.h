@@ -14,7 +14,7 @@ namespace gpu {
 
 // One tensor of a graph, as graph.py reads it. Its address travels apart.
 struct Record {
-    int64_t shape[4], strides[4];  // Outermost first. A dimension of one element has no stride.
+    int64_t shape[4], strides[4];  // Outermost first. A batch of one has no stride.
     int64_t row_bytes, bytes;
     int64_t offset;  // In its root, if this graph makes that.
     int32_t root, sources[SOURCES], parameters[16];
@@ -88,7 +88,7 @@ private:
         record.root = t->view_src ? number_of(t->view_src) : records.size();
         for (int i = 0; i < 4; i++) {
             record.shape[3 - i] = t->ne[i];
-            record.strides[3 - i] = t->ne[i] > 1 ? t->nb[i] : 0;
+            record.strides[3 - i] = i < 2 || t->ne[i] > 1 ? t->nb[i] : 0;
         }
         record.row_bytes = row_bytes(t);
         record.bytes = ggml_nbytes(t);

@@ -73,6 +73,8 @@ class Operands:
             return self.floats(node)
         if node.root.op or node.root in self._written:
             return _ggml_blocks.to_halves(self.device, self.floats(node))
+        if node.type.lower() not in library.matmul_types(self.device):
+            raise ValueError("it has no kernel for that type")
         if node not in self._weights:
             key = node.type, node.shape
             if key not in self._blanks:
@@ -146,6 +148,6 @@ class Operands:
 
 def row_layout(node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shape and strides of its rows as bytes."""
-    if node.strides[-1] not in (0, node.root.strides[-1]):
+    if node.strides[-1] != node.root.strides[-1]:
         raise ValueError(f"its rows of {node.type} are not contiguous")
     return (*node.shape[:-1], node.row_bytes), (*node.strides[:-1], 1)

@@ -57,6 +57,7 @@ def _lengthened(
         or not inside.issuperset(np.flatnonzero(is_changed[sources].any(axis=1)).tolist())
         or set(np.flatnonzero(is_changed[roots]).tolist()) != rows
         or table["is_kept"][dense].any()
+        or table["bytes"][given] != table["row_bytes"][given] * table["shape"][given, :_ROW].prod()
         or table["is_scratch"][caches].any()
         or (ops[caches] != b"").any()
     ):
@@ -69,16 +70,16 @@ def _lengthened(
     own = int(shapes[mask, _ROW])
     for view, dimension in views.items():
         root = roots[view]
-        # A dimension of one element has lost its stride.
-        stride = row_bytes[view] // own if dimension == _ROW else strides[view, dimension]
+        stride = strides[view, dimension]
         sizes[view] += (length - own) * stride
-        if not stride or places[view] + sizes[view] > places[root] + sizes[root]:
+        if places[view] + sizes[view] > places[root] + sizes[root]:
             return None
-        shapes[view, dimension], strides[view, dimension] = length, stride
+        shapes[view, dimension] = length
         row_bytes[view] = length * stride if dimension == _ROW else row_bytes[view]
     for number in dense:
         item, shapes[number, _ROW] = row_bytes[number] // own, length
         spans = item * np.cumprod(shapes[number, ::-1])[::-1]
-        strides[number] = spans // shapes[number] * (shapes[number] > 1)
+        strides[number] = spans // shapes[number]
+        strides[number, :2] *= shapes[number, :2] > 1
         sizes[number], row_bytes[number] = spans[0], spans[_ROW]
     return table, given

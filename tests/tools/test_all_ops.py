@@ -18,6 +18,7 @@ from checkpoints import write_llama, write_lora
 from processes import CGLA, cgla, wait_for
 
 slow = pytest.mark.slow
+QUANTISED = 0.15  # Once one activation rounds the other way, many that follow it do too.
 
 
 def ask(path, method, target, body=None):
@@ -57,7 +58,7 @@ def served(launcher, flags, prompts, tokens):
     return np.array(ranked)[..., 1].reshape(len(prompts), tokens, 259)
 
 
-def compare(tmp_path, flags, prompts=("hello",), tokens=3, tolerance=0.1):
+def compare(tmp_path, flags, prompts=("hello",), tokens=3, tolerance=0.01):
     """Each logit has a spread of 1. Returns the ops on the lane."""
     launcher = [CGLA, "run", "--ops", "all", "--profile", tmp_path / "profile", "--"]
     ours = served(launcher, ["-dev", "CGLA", *flags], list(prompts), tokens)
@@ -78,19 +79,19 @@ def llama(tmp_path):
 @slow
 def test_gemma_with_soft_caps_a_window_and_heads_of_256(tmp_path):
     model = write_llama(tmp_path / "model", 64, "gemma2", heads=2, head_width=256, layers=2)
-    assert {"GEGLU", "TANH"} <= compare(tmp_path, ["-m", model])
+    assert {"GEGLU", "TANH"} <= compare(tmp_path, ["-m", model], tolerance=QUANTISED)
 
 
 @slow
 def test_qwen_with_yarn(tmp_path):
     flags = ["-m", write_llama(tmp_path / "model", 64, "qwen3", heads=2, layers=2)]
-    compare(tmp_path, [*flags, "--rope-scaling", "yarn", "--rope-scale", "4"])
+    compare(tmp_path, [*flags, "--rope-scaling", "yarn", "--rope-scale", "4"], tolerance=QUANTISED)
 
 
 @slow
 def test_a_mixture_of_experts(tmp_path):
     model = write_llama(tmp_path / "model", 64, "qwen3moe", heads=2, layers=2)
-    assert {"MUL_MAT_ID", "ARGSORT"} <= compare(tmp_path, ["-m", model])
+    assert {"MUL_MAT_ID", "ARGSORT"} <= compare(tmp_path, ["-m", model], tolerance=QUANTISED)
 
 
 @slow
@@ -104,12 +105,9 @@ def test_a_lora(tmp_path, llama):
 
 
 @slow
-@pytest.mark.parametrize(
-    ("flags", "tolerance"),
-    [("-ctk q8_0 -ctv q8_0", 0.1), ("-ctk q4_0", 0.2), ("-ctk q4_0 -fa off", 0.2)],
-)
-def test_a_quantised_cache(tmp_path, llama, flags, tolerance):
-    compare(tmp_path, [*llama, *flags.split()], tolerance=tolerance)
+@pytest.mark.parametrize("flags", ["-ctk q8_0 -ctv q8_0", "-ctk q4_0", "-ctk q4_0 -fa off"])
+def test_a_quantised_cache(tmp_path, llama, flags):
+    compare(tmp_path, [*llama, *flags.split()], tolerance=QUANTISED)
 
 
 @slow

@@ -47,6 +47,7 @@ def test_the_words_alone_go_to_stdout(finished):
     assert finished.stdout == DEMO_WORDS + "\n"
     assert f"{finished.profile['macs']['lane']:,} on the lane, 0 on the host" in finished.stderr
     assert f"{finished.profile['cycles']:,}, predicted by the model" in finished.stderr
+    assert "the host's, which --ops all cuts" in finished.stderr
 
 
 def test_the_profile_has_every_mac_on_the_lane(finished):
@@ -71,13 +72,18 @@ def test_the_trace_replays_to_ggmls_values(finished):
 
 
 def test_standard_input_with_all_ops(clip, tmp_path):
-    flags = ["--ops", "all", "--profile", tmp_path / "p", "--", *SHORT]
+    flags = ["--ops", "all", "--profile", tmp_path / "p", "--trace", tmp_path / "t", "--", *SHORT]
     result = cgla("transcribe", "-", *flags, input=clip.read_bytes())
     assert result.stdout == DEMO_WORDS + "\n"
-    rows = json.loads((tmp_path / "p").read_text())["ops"]
-    on_lane, on_host = ({r["op"] for r in rows if r["where"] == at} for at in ("lane", "host"))
-    assert {"NORM", "GELU", "FLASH_ATTN_EXT"} <= on_lane - on_host
-    assert f"Host:   {', '.join(sorted(on_host))}\n" in result.stderr
+    profile = json.loads((tmp_path / "p").read_text())
+    assert {row["where"] for row in profile["ops"]} == {"lane"}
+    assert profile["rings"] < 20
+    assert (
+        profile["bytes_sent"] + profile["bytes_received"]
+        < 1.1 * model_file("tiny.en").stat().st_size
+    )
+    assert "Host:" not in result.stderr
+    assert {sample.type for sample in Trace.load(tmp_path / "t").samples} == {"q8_0"}
 
 
 @pytest.mark.slow
@@ -112,6 +118,7 @@ def test_a_karaoke_script_names_the_recording_even_beside_a_looping_link(clip, t
     assert "-.mp4" not in said
 
 
+@pytest.mark.slow
 def test_all_ops_keep_the_word_times(clip, tmp_path):
     flags = [*SHORT, "-dtw", "tiny.en", "-ojf", "-of", str(tmp_path / "out")]
     assert transcribe(clip, ops="all", flags=flags) == DEMO_WORDS

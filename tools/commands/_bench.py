@@ -18,7 +18,8 @@ def bench(
         typer.Argument(help="The clip for whole runs, if not the demo's.", metavar="AUDIO"),
     ] = None,
     only: Annotated[
-        Literal["matmuls", "kernels", "runs"] | None, typer.Option(help="Measure one of the parts.")
+        Literal["matmuls", "kernels", "runs", "graphs"] | None,
+        typer.Option(help="Measure one of the parts."),
     ] = None,
     long: Annotated[
         bool, typer.Option("--long", help="Add the whole clip on rtl, longer clips and a rebuild.")
@@ -35,17 +36,19 @@ def bench(
 
     from ...drivers._host import CglaError
     from .._speech import demo_clip
-    from ..benchmark import _kernels, _matmuls, _runs
+    from ..benchmark import _graphs, _kernels, _matmuls, _runs
 
     if lane.backend not in _BACKENDS or lane.port:
         raise CglaError(f"bench measures simulators; give --backend {' or '.join(_BACKENDS)}")
     config, parts, rows = lane.config(), [], []
     options = config.as_dict() | lane.timing()
     dataclasses.replace(lane, backend="model").open().close()  # It checks the memory's flags.
+    if only in (None, "runs", "graphs") and not find_spec("pywhispercpp"):
+        print("There is no native baseline without: pip install pywhispercpp", file=sys.stderr)
     if only in (None, "runs"):
-        if not find_spec("pywhispercpp"):
-            print("There is no native baseline without: pip install pywhispercpp", file=sys.stderr)
         parts.append(_runs.rows(audio or demo_clip(), options, long=long))
+    if only in (None, "graphs"):
+        parts.append(_graphs.rows(audio or demo_clip(), options))
     if only in (None, "matmuls"):
         parts.append(_matmuls.rows(lane.backend, options))
     if only in (None, "kernels"):

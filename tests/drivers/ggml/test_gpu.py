@@ -71,8 +71,8 @@ def test_a_growing_cache_keeps_its_plan(device, compare):
     device.listen(lambda ran: plans.append(ran.plan))
     profile = compare(device, "growing", tolerance=3e-3)
     assert not ops_at("host", profile)
-    assert len(plans) == 8  # The first clears the caches, and one key is a shape of its own.
-    assert len(set(plans[2:])) == 1
+    assert len(plans) == 8  # The first clears the caches.
+    assert len(set(plans[1:])) == 1
 
 
 def test_every_kind_of_write_reaches_the_lane(device, compare):
