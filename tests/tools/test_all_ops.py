@@ -58,8 +58,8 @@ def served(launcher, flags, prompts, tokens):
     return np.array(ranked)[..., 1].reshape(len(prompts), tokens, 259)
 
 
-def compare(tmp_path, flags, prompts=("hello",), tokens=3, tolerance=0.01):
-    """Each logit has a spread of 1. Returns the ops on the lane."""
+def compare(tmp_path, flags, prompts=("hello",), tokens=3, tolerance=0.02):
+    """Logits have a spread of 1, and stock attention sums in FP16. Returns the ops on the lane."""
     launcher = [CGLA, "run", "--ops", "all", "--profile", tmp_path / "profile", "--"]
     ours = served(launcher, ["-dev", "CGLA", *flags], list(prompts), tokens)
     theirs = served([], ["-dev", "none", *flags], list(prompts), tokens)
