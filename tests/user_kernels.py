@@ -47,8 +47,8 @@ def work(device, rows=24):
 
 def attend(device, on_tensors):
     """The library chooses its kernels by the lane's size."""
-    q, k, v = np.random.default_rng(0).normal(size=(3, 2, 96, 32)).astype(np.float32)
-    mask = np.broadcast_to(np.tri(96, dtype=bool), (2, 96, 96))
+    q, k, v = np.random.default_rng(0).normal(size=(3, 2, 300, 64)).astype(np.float32)
+    q, mask = q[:, :4], np.broadcast_to(np.tri(4, 300, 200, dtype=bool), (2, 4, 300))
     if not on_tensors:
         return library.attention(device, q, k, v, mask=mask, scale=np.float32(0.2))
     q, k, v = (library.relu(device, device.tensor(each)) for each in (q, k, v))
