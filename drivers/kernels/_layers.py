@@ -110,6 +110,14 @@ def layer_norm(x: Stream, first: Scalar, length: int, epsilon: float) -> Value:
     return rms_norm(shifted - row_total(shifted, length) * (1 / length), length, epsilon)
 
 
+def even_parts(length: int) -> int | None:
+    """A divisor near the square root. Its parts are short, since their variances cancel bits."""
+    sizes = [n for n in range(4, 65) if length % n == 0 and length / 4 <= n * n <= 4 * length]
+    if length < 32 or not sizes:
+        return None
+    return length // min(sizes, key=lambda n: abs(n * n - 1.5 * length))
+
+
 @kernel(pure=True)
 def layer_norm_in_parts(x: Array, parts: int, epsilon: float) -> Array:
     """For few rows. Each part finds its own mean and spread, so the parts meet only once."""

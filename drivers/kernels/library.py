@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import Tensor, Workspace, _layers
+from . import Tensor, Workspace, _layers, tailored
 from ._attention import attention
 from ._convolution import conv2d
 from ._counting import cumsum, histogram
@@ -40,15 +40,13 @@ __all__ = [
 ]
 
 
+@tailored
 def layer_norm(device: Workspace, x: Operand, *, epsilon: float = 1e-5) -> Any:
     """Each row with a mean of 0 and a variance of 1."""
     x = floats(x)
     length = x.shape[-1]
-    if length >= 32 and x.size <= length * threads(device) // 8:
-        even = [n for n in range(4, 65) if length % n == 0 and length <= 4 * n * n <= 16 * length]
-        if even:
-            parts = length // min(even, key=lambda n: abs(n * n - 1.5 * length))
-            return device.run(_layers.layer_norm_in_parts, x, parts, float(epsilon))
+    if x.size <= length * threads(device) // 8 and (parts := _layers.even_parts(length)):
+        return device.run(_layers.layer_norm_in_parts, x, parts, float(epsilon))
     first = x[..., 0] if length else 0.0
     return device.run(_layers.layer_norm, x, first, max(length, 1), float(epsilon))
 

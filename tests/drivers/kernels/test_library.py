@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from cgla.drivers import kernels
-from cgla.drivers.kernels import Stream, kernel, library
+from cgla.drivers.kernels import Stream, Tensor, kernel, library
 from cgla.rtl import Config
 from cgla.tools._placements import placement
 from lanes import on_both
@@ -108,6 +108,22 @@ def test_norms(small_pair, shape):
     for op, rows in (library.layer_norm, centred), (library.rms_norm, exact):
         found = on_both(small_pair, lambda device, op=op: op(device, x, epsilon=1e-6))
         assert_rows_close(found, rows / np.sqrt((rows**2).mean(-1, keepdims=True) + 1e-6))
+
+
+@pytest.mark.parametrize("shape", [(384,), (3, 4096), (70, 96)])
+def test_layer_norm_beside_an_outlier_and_a_large_mean(model, shape):
+    x = floats(shape, spread=1) + 1e4
+    x[..., 0] += 3e3
+    centred = np.float64(x) - np.float64(x).mean(-1, keepdims=True)
+    assert_rows_close(library.layer_norm(model, x), centred / centred.std(-1, keepdims=True))
+
+
+def test_tensors_give_the_bits_of_arrays(model):
+    x = floats((3, 2, 40))
+    for op in library.softmax, library.layer_norm, library.gelu, library.transpose:
+        found = op(model, model.tensor(x.swapaxes(0, 1)).swapaxes(0, 1))
+        assert isinstance(found, Tensor)
+        assert np.asarray(found).tobytes() == op(model, x).tobytes()
 
 
 ACTIVATIONS = {
