@@ -12,6 +12,7 @@ from . import Array, Axis, Workspace, axes, count_macs, empty, kernel, total
 from ._operands import Operand, plain, resident, returned
 
 _MOST_TAPS = 64  # In one trip.
+_FEW_CHANNELS = 4
 
 Pair = tuple[int, int]
 
@@ -56,7 +57,7 @@ def conv2d(
 @kernel(pure=True)
 def _convolve(x: Array, w: Array, size: Pair, stride: Pair, corner: Pair, dilation: Pair) -> Array:
     image, group, output, row, column = point = axes(len(x), *w.shape[:2], *size)
-    channels, downs, acrosses = walks = _walks(w.shape[2:])
+    channels, downs, acrosses = walks = _walks(*w.shape[2:])
     top, left = row * stride[0] - corner[0], column * stride[1] - corner[1]
     terms = [
         w[group, output, c, i, j]
@@ -71,15 +72,14 @@ def _convolve(x: Array, w: Array, size: Pair, stride: Pair, corner: Pair, dilati
     return y
 
 
-def _walks(sizes: Sequence[int]) -> list[Sequence[Axis | int]]:
-    """Each dimension of a filter is a loop, or is unrolled. The shortest are unrolled first."""
-    walks: list[Sequence[Axis | int]] = [[Axis(size)] if size > 1 else [0] for size in sizes]
-    taps = 1
-    for n in sorted(range(len(sizes)), key=sizes.__getitem__):
-        taps *= sizes[n]
-        if taps <= _MOST_TAPS and (n > 0 or sizes[0] < max(sizes)):
-            walks[n] = range(sizes[n])
-    return walks
+def _walks(channels: int, height: int, width: int) -> list[Sequence[Axis | int]]:
+    """Each dimension of a filter is unrolled, or is a loop. A trip takes a whole small window."""
+    is_small = height * width <= _MOST_TAPS
+    unrolled = (channels <= _FEW_CHANNELS and not is_small, is_small, is_small)
+    return [
+        range(size) if is_unrolled or size == 1 else [Axis(size)]
+        for size, is_unrolled in zip((channels, height, width), unrolled, strict=True)
+    ]
 
 
 def _as_floats(x: Operand) -> Operand:

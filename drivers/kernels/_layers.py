@@ -28,6 +28,7 @@ LOWEST = float(np.finfo(np.float32).min)
 LOG2_E = math.log2(math.e)
 FARTHEST_ANGLE = 2**24  # Of RoPE, in radians. Floats hold every position up to it.
 _SHORT_ROW = 512  # A plain sum of so many floats is still within 1e-5.
+_SHORT_NORM = 768  # Likewise for a norm, whose square root lessens the error.
 ROUNDER = 1.5 * 2**23  # Adding it rounds a float to an integer, which is then its low bits.
 
 # The sine over t, and the cosine, of t turns, as polynomials in t * t.
@@ -73,8 +74,8 @@ def careful_total(x: Value, axis: Axis | None = None) -> Value:
     return reduce(add, (0.0, 0.0), (x, 0.0), axis)[0]
 
 
-def row_total(x: Value, length: int) -> Value:
-    return total(x) if length <= _SHORT_ROW else careful_total(x)
+def row_total(x: Value, length: int, short: int = _SHORT_ROW) -> Value:
+    return total(x) if length <= short else careful_total(x)
 
 
 def share_of(whole: Value) -> Value:
@@ -107,7 +108,9 @@ def additive(mask: Value) -> Value:
 def layer_norm(x: Stream, first: Scalar, length: int, epsilon: float) -> Value:
     """Counting from the row's `first` value keeps a large mean from swamping a small spread."""
     shifted = x - first
-    return rms_norm(shifted - row_total(shifted, length) * (1 / length), length, epsilon)
+    return rms_norm(
+        shifted - row_total(shifted, length, _SHORT_NORM) * (1 / length), length, epsilon
+    )
 
 
 def even_parts(length: int) -> int | None:
@@ -137,7 +140,7 @@ def layer_norm_in_parts(x: Array, parts: int, epsilon: float) -> Array:
 
 @kernel(pure=True)
 def rms_norm(x: Stream, length: int, epsilon: float) -> Value:
-    return x * rsqrt(row_total(x * x, length) * (1 / length) + epsilon)
+    return x * rsqrt(row_total(x * x, length, _SHORT_NORM) * (1 / length) + epsilon)
 
 
 @kernel(pure=True)

@@ -1,5 +1,6 @@
 """A sparse matrix times a vector. Work is shared out by entries, so long rows do no harm."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def _run_sums(
     at, flags = run * entry.size + entry, starts[run * word.size + word]
     factors = _gathered(x, indices[at], (run, entry), width)
 
-    sums, ends = empty(run.size * entry.size), empty(run.size)
+    sums, seen = empty(run.size * entry.size), empty((run.size, word.size), np.int32)
     so_far: list[Value] = [running := Recurrence(0.0, word)]
     for n in range(4):
         product = data[run * entry.size + 4 * word + n] * factors[run, 4 * word + n]
@@ -76,16 +77,16 @@ def _run_sums(
     running.update(so_far[-1])
     for n in range(4):
         sums[run * entry.size + 4 * word + n] = so_far[n + 1]
-    ends[run] = sums[run * entry.size + entry.size - 1]
+    seen[run, word] = scan(operator.add, 0, flags, word)
+    ends, has_start = empty(run.size), empty(run.size, np.int32)
+    ends[run], has_start[run] = sums[run * entry.size + entry.size - 1], seen[run, -1]
 
     def join(earlier: tuple[Value, Value], later: tuple[Value, Value]) -> tuple[Value, Value]:
         return where(later[1], 0.0, earlier[0]) + later[0], earlier[1] | later[1]
 
+    # The scan is split over the lane only if both of its results are assigned.
     carried, has_started = empty(run.size), empty(run.size, np.int32)
-    has_start = sum(
-        (starts[run * word.size + n] for n in range(1, word.size)), starts[run * word.size]
-    )
-    carried[run], has_started[run] = scan(join, (0.0, 0), (ends[run], has_start), run)
+    carried[run], has_started[run] = scan(join, (0.0, 0), (ends[run], has_start[run]), run)
     count_macs(len(data))
     return sums, carried
 

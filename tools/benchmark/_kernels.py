@@ -188,8 +188,8 @@ def _int8_gemm(a: Words, b: Words, k: int, a_zero: int, b_zero: int) -> Array:
     """That of examples/kernels, which is not installed."""
     i, j, word = axes(len(a), len(b), a.shape[1])
     a_terms, b_terms = empty(len(a), np.int32), empty(len(b), np.int32)
-    a_terms[i] = (k * a_zero - total(dot([a[i, word]], [0x01010101]), word)) * b_zero
-    b_terms[j] = total(dot([b[j, word]], [0x01010101]), word) * -a_zero
-    y = empty((len(a), len(b)), np.int32)
-    y[i, j] = total(dot([a[i, word]], [b[j, word]]), word) + a_terms[i] + b_terms[j]
+    b_terms[j] = total(dot([b[j, word]], [a_zero % 256 * 0x01010101]), word)
+    a_terms[i] = total(dot([a[i, word]], [b_zero % 256 * 0x01010101]), word)
+    y, product = empty((len(a), len(b)), np.int32), total(dot([a[i, word]], [b[j, word]]), word)
+    y[i, j] = product - a_terms[i] - b_terms[j] + k * a_zero * b_zero
     return y
