@@ -18,7 +18,7 @@ def bench():
     ("part", "most"),
     [
         ("layer", [1, 4096]),
-        ("int8_gemm", [1]),
+        ("int8_gemm", [0.95]),
         ("single_rows", [1400, 12_000]),
         ("streams", [1.3, 1.3, 1.6, 1.25, 2.1]),
         ("sparse", [5]),
@@ -36,6 +36,7 @@ def test_a_convolution_keeps_up_with_its_matmul(bench):
     assert row.value >= 95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 33), (64, 64)])
 def test_attention_is_no_slower_than_its_parts(bench, queries, keys):
     own, parts = bench.attention_and_parts(queries, keys)

@@ -145,9 +145,10 @@ class Bench:
 
     def sparse(self) -> Iterator[Row]:
         """A square matrix, whose rows' lengths follow Pareto's law with a mean near 16."""
-        lengths = np.minimum(self._rng.pareto(1.5, _SPARSE_ROWS) * 8 + 1, _SPARSE_ROWS).astype(int)
+        rng = np.random.default_rng(0)  # Its own, since the lengths set the clocks.
+        lengths = np.minimum(rng.pareto(1.5, _SPARSE_ROWS) * 8 + 1, _SPARSE_ROWS).astype(int)
         indptr, n = np.append(0, lengths.cumsum()), int(lengths.sum())
-        indices = self._rng.integers(0, _SPARSE_ROWS, n)
+        indices = rng.integers(0, _SPARSE_ROWS, n)
         operands = self._floats(n), *map(self._device.tensor, (indices, indptr))
         clocks = self._clocks(library.spmv, self._device, *operands, self._floats(_SPARSE_ROWS))
         what, size = f"spmv, {_SPARSE_ROWS:,} skewed rows, n = {n:,}", 8 * n + 12 * _SPARSE_ROWS

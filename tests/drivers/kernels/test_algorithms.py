@@ -152,6 +152,7 @@ def test_spmv_of_some_rows_and_of_none(small_pair):
     assert np.array_equal(library.spmv(device, [], [], [0, 0], x), [0])
 
 
+@pytest.mark.slow
 def test_tensors_stay_on_several_lanes(three_lanes):
     device, x, n = three_lanes, floats(20_011), rng(0).integers(0, 256, 20_011, np.uint8)
     image, w, matrix = floats((1, 3, 20, 21)), floats((8, 3, 3, 3)), sparse(2000, 3000, 900)

@@ -95,6 +95,7 @@ def test_nan_stays_in_its_row(model):
     assert (np.isnan(library.attention(model, q, k, v)[0]) == [[False], [True], [False]]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lmm_kb", "queries"), [(32, 1), (32, 70), (8, 70)])
 def test_heads_of_256(each_way, lmm_kb, queries):
     q, k, v, mask = operands(2, 1, queries, 40, 256, masked=queries > 1)
@@ -130,6 +131,7 @@ def attention_clocks(heads, groups, queries, keys, *, masked=False):
     return clocks(call)
 
 
+@pytest.mark.slow
 def test_the_clocks_of_the_usual_shapes():
     assert attention_clocks(6, 6, 1500, 1500) < 16_500_000  # The products alone take 13.5 million.
     assert attention_clocks(6, 6, 1, 1500) < 85_000  # The bus needs 72,000.
