@@ -37,8 +37,8 @@ def roofline(runs: Sequence[Run], unit: Literal["MACs", "Ops"]) -> Figure | None
             },
         }
         data += [*_roofs(run, rows, colour), dots]
-    axes = {"xaxis": log_axis(f"{unit} per byte moved"), "yaxis": log_axis(f"{unit} per clock")}
-    return figure(data, **axes, showlegend=len(runs) > 1) if data else None
+    across, up = log_axis(f"{unit} per byte moved"), log_axis(f"{unit} per clock")
+    return figure(data, xaxis=across, yaxis=up, showlegend=len(runs) > 1) if data else None
 
 
 def _work(row: Row) -> int:
