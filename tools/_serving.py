@@ -9,7 +9,7 @@ from rich import progress
 from rich.console import Console
 
 from ..drivers import Device
-from ..drivers._compiler import Ran
+from ..drivers._compiler import Ran, planning_seconds
 from ..drivers._ggml import Server
 from ._results import Collector, Results, conclude
 from ._run_options import RunOptions
@@ -31,7 +31,7 @@ def serving(
 
     There is a bar only with `expected_macs`, since other programs write to the terminal themselves.
     """
-    start = time.monotonic()
+    start, planned = time.monotonic(), planning_seconds()
     server = Server(device, takes_all_ops=options.ops == "all")
     recorder = server.recorder
     collector = Collector(device, recorder, **options.wanted)
@@ -46,6 +46,12 @@ def serving(
     results = [each for each in (own, *other_devices()) if each.profile.ops] or [own]
     # A script may compare the device that the flags describe with another.
     conclude(sorted(results, key=lambda each: each.hardware != own.hardware), options, seconds)
+    if planned := planning_seconds() - planned:
+        print(
+            f"Plans:  {planned:.3g} s of the driver's time made them; the next run finds them in"
+            " the cache",
+            file=sys.stderr,
+        )
     if streamed.bytes:
         print(
             f"Memory: up to {streamed.bytes / 1e6:,.1f} MB did not fit the device, and streamed"

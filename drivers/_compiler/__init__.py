@@ -11,7 +11,7 @@ from .kernel import Kernel, Scalar, Stream, kernel
 from .language import Value, dot, maximum, minimum, operation, where
 from .nodes import MappingError, MixedTypes
 from .plan import Captured, Plan, Section, plan
-from .plan_cache import cached_plan
+from .plan_cache import cached_plan, planning_seconds
 from .plan_listing import plan_listing
 from .reductions import Recurrence, largest, last, reduce, scan, total, upstream
 from .retailoring import Drawing, retailored
@@ -70,6 +70,7 @@ __all__ = [
     "operation",
     "plan",
     "plan_listing",
+    "planning_seconds",
     "position",
     "reciprocal",
     "reduce",

@@ -1,4 +1,4 @@
-"""A graph that is recorded once on stand-ins, and then run on any tensors with no Python to it."""
+"""A graph that is recorded once on stand-ins, and then run on any tensors without recording."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime import ADDRESS_COLUMN, IMAGE, NO_ARRAY, Buffer, CommandList, Job, Memory, aligned
+from .._runtime import (
+    ADDRESS_COLUMN,
+    IMAGE,
+    MOST_BYTES,
+    NO_ARRAY,
+    Buffer,
+    CommandList,
+    Job,
+    Memory,
+    aligned,
+)
 from .costs import Machine
 from .element_types import as_stored
 from .indexing import Layout
@@ -83,6 +93,11 @@ class Capture(Workspace):
                 places[array] = len(ports), offset
                 sizes[view.buffer] = own.size if own else view.layout.nbytes
         starts, scratch_bytes = _scratch_layout(found, sizes)
+        if scratch_bytes > MOST_BYTES:
+            raise ValueError(
+                f"a graph's temporaries take {scratch_bytes / 2**30:,.1f} GB, and the limit is"
+                f" {MOST_BYTES >> 30}; use smaller batches"
+            )
         for array, (slot, offset) in places.items():
             places[array] = slot, offset + starts.get(found.views[array].buffer, 0)
         table = np.array([*places.values(), (IMAGE, 0), (NO_ARRAY, 0)], np.int64)

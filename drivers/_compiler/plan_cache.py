@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import sys
+import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,12 @@ from .costs import Machine
 
 Value = TypeVar("Value")
 MOST_BYTES = 256 << 20  # Beyond it, those that have gone unused for longest are deleted.
+_misses: list[float] = []  # The seconds that each took to make.
+
+
+def planning_seconds() -> float:
+    """What this process has spent on plans that the cache lacked."""
+    return sum(_misses)
 
 
 def cached_plan(source: bytes, machine: Machine, make: Callable[[], Value]) -> Value:
@@ -29,7 +36,9 @@ def cached_plan(source: bytes, machine: Machine, make: Callable[[], Value]) -> V
         os.utime(path)
         if data[:4] == _checksum(data[4:]):
             return _loaded(data[4:])
+    start = time.perf_counter()
     value = make()
+    _misses.append(time.perf_counter() - start)
     pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     with suppress(OSError, CglaError):  # Without a cache the next run only plans again.
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -114,6 +115,19 @@ def test_a_quantised_cache(tmp_path, llama, flags):
 def test_a_context_shift(tmp_path, llama, capfd):
     compare(tmp_path, [*llama, "-c", "256", "--context-shift"], ["abcdefgh" * 31], tokens=8)
     assert capfd.readouterr().err.count("context shift") >= 2
+
+
+@slow
+def test_every_record_of_a_run(tmp_path, llama):
+    files = {name: tmp_path / name for name in ("profile", "trace", "perfetto")}
+    flags = [part for name, path in files.items() for part in (f"--{name}", path)]
+    flags += ["--ops", "all", "--units", "4", "--check", "1", "--model", llama[1], "-n", "2"]
+    result = cgla("generate", "a", *flags, "--", "--grammar", "root ::= [a-z]{9}")
+    checked, kinds = re.search(r"Check: .* of (\d+) of (\d+) kinds", result.stderr).groups()
+    assert int(checked) == int(kinds) > 10
+    assert "FLASH_ATTN_EXT" in files["perfetto"].read_text()
+    cycles = json.loads(files["profile"].read_text())["cycles"]
+    assert f"{cycles:,}" in cgla("explore", files["trace"], "--units", "4,8").stdout
 
 
 def repeated(clip, path, times):

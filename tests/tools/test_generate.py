@@ -2,10 +2,10 @@ import json
 import re
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from cgla.drivers import open_device
-from cgla.drivers._compiler import weights as _weights
 from cgla.drivers._ggml.server import Server
 from cgla.drivers._host import programs as _programs
 from cgla.drivers._models import llama as _llama
@@ -46,24 +46,19 @@ def test_it_continues_the_prompt_and_shows_the_stages_apart(model, tmp_path):
     assert "Generation: 2 tokens" in cgla("report", tmp_path / "p").stdout
 
 
-def test_tokens_stream_and_weights_are_packed_once(model, monkeypatch):
-    packed, heard = [], []
-    pack = _weights.Weights._pack
-
-    def counted(weights, layout):
-        packed.append(weights.type)
-        return pack(weights, layout)
-
-    monkeypatch.setattr(_weights.Weights, "_pack", counted)
-    with open_device() as device:
-        server = Server(device)
+def test_tokens_stream_and_weights_are_packed_once(model):
+    heard = []
+    with (
+        open_device() as device,
+        mock.patch.object(device, "upload", wraps=device.upload) as upload,
+    ):
 
         def hear(text):
-            heard.append((device.counters.cycles, packed.count("q8_0")))
+            heard.append((device.counters.cycles, upload.call_count))
 
-        _llama.generate(PROMPT, model, 5, [], server, hear)
+        _llama.generate(PROMPT, model, 5, [], Server(device), hear)
     assert heard[0][0] < heard[2][0] < heard[-1][0]
-    assert heard[2][1] == heard[-1][1] > 0
+    assert heard[0][1] == heard[-1][1] > 0
 
 
 @pytest.mark.parametrize(
@@ -134,12 +129,26 @@ def test_a_quantised_cache_turns_fused_attention_on(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["smollm2-135m", "gpt2"])
+def test_all_ops_leave_only_the_embedding_to_the_host(name, tmp_path):
+    flags = ["-n", "4", "--model", name, "--ops", "all", "--profile", tmp_path / "p"]
+    result = cgla("generate", PROMPT, *flags)
+    flags = ["-m", model_file(name), "-p", PROMPT, "-n", "4", "--temp", "0", "-no-cnv"]
+    assert PROMPT + result.stdout.rstrip() == stock("llama-completion", *flags).stdout.rstrip()
+    assert "Host:   GET_ROWS\n" in result.stderr
+    generation = json.loads((tmp_path / "p").read_text())["stages"]["generation"]
+    assert generation["rings"] == 3
+    assert generation["bytes_sent"] + generation["bytes_received"] < 3 * 0.4e6
+    assert generation["cycles"] < 3 * 5.6e6
+
+
+@pytest.mark.slow
 def test_wide_heads_give_the_same_text_with_all_ops(tmp_path):
     flags = ["--model", write_llama(tmp_path / "m", 256), "--lmm-kb", "8", "-n", "4"]
     flags += ["--", "--grammar", "root ::= [a-z]+"]
     plain, fused = (cgla("generate", "a", "--ops", ops, *flags) for ops in ("matmul", "all"))
     assert fused.stdout == plain.stdout != ""
-    assert "FLASH_ATTN_EXT ops run on the CPU" in fused.stderr
+    assert ", 0 on the host" in fused.stderr
 
 
 def test_a_file_from_the_hub(tmp_path, hub):
@@ -157,9 +166,20 @@ def test_a_file_from_the_hub(tmp_path, hub):
 
 @pytest.mark.slow
 def test_a_type_with_no_kernel(model, tmp_path):
-    result = cgla("generate", PROMPT, "-n", "2", "--quant", "q4_1", "--profile", tmp_path / "p")
-    assert result.stderr.count("no kernel for q4_1") == 1
-    assert json.loads((tmp_path / "p").read_text())["macs"]["host"] > 500e6
+    result = cgla(
+        "generate",
+        PROMPT,
+        "-n",
+        "2",
+        "--model",
+        "gpt2",
+        "--quant",
+        "tq2_0",
+        "--profile",
+        tmp_path / "p",
+    )
+    assert result.stderr.count("no kernel for tq2_0") == 1
+    assert json.loads((tmp_path / "p").read_text())["macs"]["host"] > 400e6
 
 
 @pytest.mark.slow
@@ -177,7 +197,7 @@ def test_the_smaller_types_leave_nothing_to_the_host(name, quant):
 )
 def test_perplexity_is_within_half_a_percent_of_stock(name, quant, ops, tmp_path):
     text = TEXT
-    if (name, quant, ops) == (*MODELS[0], "matmul"):  # On the short text, its rounding noise is 1%.
+    if (name, quant) == MODELS[0]:  # On the short text, its rounding noise is 1%.
         text = tmp_path / "long.txt"
         text.write_text(TEXT.read_text() + (Path(__file__).parents[2] / "LICENSE").read_text())
     flags = ["-m", model_file(name, quant), "-f", text, "-c", "256", "-b", "256", "--no-warmup"]

@@ -9,6 +9,8 @@ from cgla.drivers._ggml import Server, compiling, launch, ops
 from cgla.drivers._host import CglaError, programs
 from cgla.rtl import Config
 from cgla.sim._model import ModelLink
+from cgla.tools._run_options import RunOptions
+from cgla.tools._serving import serving
 
 PROGRAM = Path(__file__).parents[2] / "ggml_graphs.py"
 FILES = Path("/proc/self/fd")
@@ -104,6 +106,16 @@ def test_weights_cross_the_link_once_or_stream_if_they_do_not_fit(device, compar
     assert size < compare(device, "large", tolerance=2e-3).bytes_sent < 1.1 * size
     with Device(ModelLink(Config(units=4), memory_bytes=1 << 19), "model") as small:
         assert compare(small, "large", tolerance=2e-3).bytes_sent > 2 * size
+
+
+def test_the_summary_says_what_streamed(tmp_path, capsys):
+    argv = [*program(), "CGLA", "large", tmp_path / "results"]
+    with (
+        Device(ModelLink(Config(units=4), memory_bytes=1 << 19), "model") as small,
+        serving(small, RunOptions(ops="all")) as server,
+    ):
+        launch(argv, server, patience=300)
+    assert "Memory: up to 1.1 MB did not fit" in capsys.readouterr().err
 
 
 def test_a_killed_program_frees_its_buffers(device, tmp_path):
