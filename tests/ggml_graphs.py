@@ -192,6 +192,18 @@ def growing():
         results[str(length)] = read(y)
 
 
+def long_cache():
+    """Of 4 MB. Rows are set further and further into its first 32 KB."""
+    cache = blank("F16", 1 << 15, 64)
+    ggml("backend_buffer_clear", buffer_of(cache), 0)
+    for row in (1, 100, 3):
+        compute(op("set_rows", cache, random("F32", 1, 64), given("I64", [row])))
+    for row in (2, 3, 200):
+        write(cache, np.full(32, row, "f2"), 128 * row)
+    keep(start=op("view_2d", cache, 64, 256, 128, 0))
+    results["all"] = read(cache, "f2")
+
+
 def writes():
     """Every way to change a tensor that the lane has, or has packed."""
     x, w, state = random("F32", 2, 64), weights("Q8_0", 4, 64), random("F32", 2, 64)

@@ -80,7 +80,7 @@ def _compiled(nodes: list[Node], machine: Machine, *, one_by_one: bool) -> Compi
         if op.weights and w.strides[-1] == w.root.strides[-1]
     }
     captured, ports = lane.finish()
-    ports = [Port(use, node.alone()) for use, node in ports]
+    ports = [Port(use, node.alone(), rows) for use, node, rows in ports]
     return Compiled(_ready(captured), ports, labels, list(weights.values()))
 
 

@@ -11,7 +11,7 @@ from .._recording import Label, Op, Sampler, Stage
 from .compiling import Compiled, Refusal, compiled, zeroing
 from .graph import Node
 from .memory import Block, Memory
-from .operands import DTYPES, Use
+from .operands import DTYPES, Port, Use
 from .padding import padded
 
 CLEAR = "CLEAR"  # In profiles, the op that fills buffers with zeros.
@@ -39,10 +39,12 @@ class Gpu:
         ports: list[tuple[Tensor, int]] = []
         used: list[Block] = []
         written: list[Block] = []
-        results = [node for use, node in graph.ports if use is Use.RESULT]
-        for use, node in graph.ports[: len(graph.ports) - len(results)]:
+        results = [node for use, node, _ in graph.ports if use is Use.RESULT]
+        operands = graph.ports[: len(graph.ports) - len(results)]
+        reaches = self._reaches(operands, starts)
+        for use, node, _ in operands:
             place, root = starts[node.number], node.root
-            block = memory.block(starts[root.number], root.nbytes)
+            block = memory.prefix(starts[root.number], root.nbytes, reaches.get(root.number))
             if use is Use.PACKED:
                 ports.append((memory.packed(block, place, node).words, 0))
             elif node.number in masks:
@@ -62,6 +64,21 @@ class Gpu:
         ports += ((memory.result(starts[node.number], node), 0) for node in results)
         self._device.replay(self._with_labels(graph, stage), ports)
         return []
+
+    def _reaches(self, ports: list[Port], starts: list[int]) -> dict[int, int]:
+        """How many bytes of each cache the graph may touch, by its number."""
+        reaches, counts = dict[int, int](), dict[Node, int]()
+        for _, node, rows in ports:
+            root, size = node.root, node.nbytes
+            if root.is_weights or root.is_scratch:
+                continue
+            if rows and rows not in counts:
+                indices = self.memory.read(starts[rows.number], rows.nbytes).view(np.uint32)
+                counts[rows] = int(indices.max()) + 1
+            size = min(size, counts[rows] * node.row_bytes) if rows else size
+            size += starts[node.number] - starts[root.number]
+            reaches[root.number] = max(size, reaches.get(root.number, 0))
+        return reaches
 
     def _bring(self, blocks: list[Block], stage: Stage) -> None:
         """The lane makes its own zeros, and the host sends the rest."""

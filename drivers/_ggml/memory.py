@@ -16,10 +16,12 @@ from ..kernels import Weights, library
 from .graph import Node
 from .operands import row_layout
 
+_HALVED = 1024  # Only multiples of so many bytes are.
+
 
 @dataclass(eq=False)
 class Block:
-    """The bytes of one tensor that is no view. Blocks do not overlap."""
+    """The bytes of one tensor that is no view, or its first bytes. Blocks do not overlap."""
 
     start: int
     stop: int
@@ -67,19 +69,25 @@ class Memory:
             block.unsent = range(block.start, block.stop) if value else range(0)
 
     def write(self, start: int, size: int, root: tuple[int, int], *, is_scratch: bool) -> None:
-        """The mirror has new bytes, in the root with that start and size."""
-        if not size:
-            return
-        stop = start + size
-        block = self.block(*root, new=range(start, stop), is_scratch=is_scratch)
-        block.packed = {}
-        if size == root[1]:
-            block.is_ahead = block.is_blank = False
-        if block.unsent:
-            start, stop = min(start, block.unsent.start), max(stop, block.unsent.stop)
-        block.unsent = range(start, stop)
-        if block.is_ahead:  # The mirror is stale between one such write and the next.
-            self.send(block)
+        """The mirror has new bytes, in the root with that start and size.
+
+        It may have those of later writes too, so nothing can be fetched into it here.
+        """
+        new = range(start, start + size)
+        if new and (is_scratch or not self._overlapping(root[0], sum(root))):
+            self.block(*root, new=new, is_scratch=is_scratch)
+        covered = 0
+        for block in self._overlapping(new.start, new.stop) if new else ():
+            first, stop = max(new.start, block.start), min(new.stop, block.stop)
+            covered, block.packed = covered + stop - first, {}
+            if (first, stop) == (block.start, block.stop):
+                block.is_ahead = block.is_blank = False
+            if block.unsent:
+                first, stop = min(first, block.unsent.start), max(stop, block.unsent.stop)
+            block.unsent = range(first, stop)
+            if block.is_ahead:  # The mirror is stale between one such write and the next.
+                self.send(block)
+        self._mirror(start).is_blank &= covered == size
 
     def read(self, start: int, size: int) -> np.ndarray:
         """Bring those bytes of the mirror up to date, and return them."""
@@ -106,6 +114,15 @@ class Memory:
             mirror.is_blank = False
         unsent = range(0) if mirror.is_blank else range(start, stop)
         return self._add(Block(start, stop, is_blank=mirror.is_blank, unsent=unsent))
+
+    def prefix(self, start: int, size: int, needed: int | None) -> Block:
+        """A block with the `needed` bytes of a tensor. It doubles, so that a cache seldom moves."""
+        block, needed = self._blocks.get(start), needed or size
+        if block and needed <= block.stop - start <= size:
+            return block
+        while size % _HALVED == 0 and size // 2 >= needed:
+            size //= 2
+        return self.block(start, size)
 
     def result(self, start: int, node: Node) -> Tensor:
         """New memory for the lane to fill, since the graph may still read what was there."""

@@ -24,6 +24,7 @@ class Use(enum.Enum):
 class Port(NamedTuple):
     use: Use
     node: Node
+    rows: Node | None = None  # The indices of the only rows that the graph reaches.
 
 
 class Operands:
@@ -38,11 +39,13 @@ class Operands:
         self._first_views: dict[Node, Tensor] = {}  # By root.
         self._written: set[Node] = set()  # Views, and their roots.
         self._claims: set[object] = set()
+        self._scattered: dict[Node, Node] = {}
 
     def tensor(self, node: Node) -> Tensor:
         """A type that is not in `DTYPES` comes as the bytes of its rows."""
         if not node.nbytes:
             raise ValueError("an operand is empty")
+        self._scattered.pop(node, None)
         if node.root.op:
             base = self._made[node.root]
         elif (base := self._views.get(node)) is None:
@@ -85,10 +88,14 @@ class Operands:
             self._weights[node] = replace(blank, words=words)
         return self._weights[node]
 
-    def target(self, node: Node) -> Tensor:
-        """The view that an op works on in place."""
+    def target(self, node: Node, rows: Node | None = None) -> Tensor:
+        """The view that an op works on in place, perhaps only in the `rows` with those indices."""
         self._written |= {node, node.root}
-        return self.tensor(node)
+        view = self.tensor(node)
+        is_known = rows and not rows.view_of and not rows.op and rows not in self._written
+        if rows and is_known and node.shape[:2] == (1, 1) and view.strided.layout.is_dense:
+            self._scattered[node] = rows
+        return view
 
     def converted(self, value: Tensor, type: str) -> Tensor:
         if type in _ggml_blocks.BLOCK_BYTES and value.dtype.kind == "f":
@@ -132,7 +139,9 @@ class Operands:
     def finish(self) -> tuple[Captured, list[Port]]:
         """Results come last, in the order in which ggml would write them."""
         ports = {
-            Port(Use.WRITE if node in self._written else Use.READ, node): base
+            Port(
+                Use.WRITE if node in self._written else Use.READ, node, self._scattered.get(node)
+            ): base
             for node, base in self._views.items()
         }
         ports |= {Port(Use.PACKED, node): w.words for node, w in self._weights.items()}

@@ -224,7 +224,7 @@ def _set_rows(lane: Operands, node: Node) -> None:
     if math.prod(node.shape[:2]) > _MOST_SCATTERS:
         raise ValueError(f"it scatters into at most {_MOST_SCATTERS} matrices")
     rows = lane.converted(lane.floats(node.source(0)), node.type)
-    table, indices = lane.target(node), lane.tensor(node.source(1))[0]
+    table, indices = lane.target(node, node.source(1)), lane.tensor(node.source(1))[0]
     for outer, inner in np.ndindex(*node.shape[:2]):
         own = indices[outer % indices.shape[0], inner % indices.shape[1]]
         table[outer, inner][own] = rows[outer, inner]

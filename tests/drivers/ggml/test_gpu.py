@@ -77,6 +77,14 @@ def test_a_growing_cache_keeps_its_plan(device, compare):
     assert len(set(plans[1:])) == 1
 
 
+def test_a_cache_gets_memory_only_as_it_fills(device, compare):
+    memory, in_use = device._executor.memory, []
+    device.listen(lambda _: in_use.append(memory.capacity - memory.free_bytes))
+    profile = compare(device, "long_cache")
+    assert max(in_use) < 200_000
+    assert profile.bytes_sent + profile.bytes_received < 200_000
+
+
 def test_every_kind_of_write_reaches_the_lane(device, compare):
     assert ops_at("host", compare(device, "writes", tolerance=1e-3)) == {"SIN"}
 
