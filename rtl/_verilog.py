@@ -16,7 +16,7 @@ from ._top import LANE_MODULE, Top
 from ._unit import Unit
 
 TOP_MODULE = "cgla"
-_ZEROED_MEMORY = re.compile(r"  initial begin\n(    \w+\[\d+\] = \d+'h0+;\n)+  end\n")
+_ZEROED_MEMORY = re.compile(r"  initial begin\n(    \w+\[\d+\] = \d+'[dh]0+;\n)+  end\n")
 
 
 def module_text(component: wiring.Component, name: str) -> str:
