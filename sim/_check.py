@@ -14,7 +14,7 @@ from ..drivers._host import CglaError
 from ..drivers._recording import groups, section_ends
 from ._model import ModelLink
 from ._rtl import RtlLink
-from ._slices import FOR_EVER, Slice, cut
+from ._slices import FOR_EVER, Excerpt, cut
 
 MOST_SLICES = 1000
 _PATIENCE = 10_000  # Clocks that the RTL may take beyond twice the model's.
@@ -23,7 +23,7 @@ _PATIENCE = 10_000  # Clocks that the RTL may take beyond twice the model's.
 class Sampled(NamedTuple):
     kind: str  # Its op, what is fused into that, and the kernels of its section.
     priority: float
-    slice: Slice
+    slice: Excerpt
 
 
 class Check:

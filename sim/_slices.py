@@ -35,7 +35,7 @@ Peek = Callable[[int, int], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Slice:
+class Excerpt:
     """Commands for each lane, and all of the memory that they touch, in blocks of `ALIGNMENT`."""
 
     machine: Machine
@@ -64,7 +64,7 @@ class Slice:
         return ALIGNMENT * (int(self.blocks[-1]) + 1)
 
 
-def cut(launch: Launch, numbers: Sequence[int], peek: Peek) -> Iterator[Slice]:
+def cut(launch: Launch, numbers: Sequence[int], peek: Peek) -> Iterator[Excerpt]:
     """A slice of each of those sections, which are in order, before the device runs the plan.
 
     The model runs the sections before each, on a copy of the memory that they touch.
@@ -84,7 +84,7 @@ def cut(launch: Launch, numbers: Sequence[int], peek: Peek) -> Iterator[Slice]:
             parts = [lists[lane][_chosen(plan, lane, own)] for lane, own in enumerate(section)]
             blocks = np.unique(np.concatenate([b for x in parts for b in _blocks(x, model)]))
             data = model.read_memory(0, end).reshape(-1, ALIGNMENT)[blocks]
-            yield Slice(plan.machine, tuple(parts), blocks, data)
+            yield Excerpt(plan.machine, tuple(parts), blocks, data)
 
 
 def _ring(

@@ -16,7 +16,7 @@ from ..sim._cocotb import (
     RESULTS_FILE,
     SMALL_LANE,
     WAVES_FILE,
-    Outcome,
+    BenchOutcome,
     compile_bench,
     run_bench,
 )
@@ -127,7 +127,7 @@ def _keep(source: Path, target: Path) -> None:
         shutil.copyfileobj(made, kept)
 
 
-def _print_outcome(bench: str, outcome: Outcome) -> None:
+def _print_outcome(bench: str, outcome: BenchOutcome) -> None:
     notes = outcome.notes
     _print_replayed([Replayed(**fields) for fields in notes.get("replayed", ())])
     verdict, name = "FAIL" if outcome.failure else "pass", f"{bench}.{outcome.test}"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from .._runtime import Exec, ListBuilder, Move
+from .._runtime import Execution, ListBuilder, Move
 
 Chunk = TypeVar("Chunk")
 _SHORTEST = 160  # Slots of a pass that can hide the turn from draining to loading.
@@ -12,7 +12,7 @@ _SHORTEST = 160  # Slots of a pass that can hide the turn from draining to loadi
 class PassRun(NamedTuple):
     """One pass, after the CONF that it needs if the program cannot hold every pass."""
 
-    run: Exec
+    run: Execution
     conf: Move | None = None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...rtl import _isa
 from ...rtl._isa import COLUMNS, STEP_BYTES, Opcode
-from .._runtime import IMAGE, Bounds, Exec, Job, ListBuilder, Move, as_bytes
+from .._runtime import IMAGE, Bounds, Execution, Job, ListBuilder, Move, as_bytes
 from .costs import REGION_WORDS, Machine
 from .double_buffer import PassRun, Stage, alternate, overlap
 from .indexing import Axis, Ref, as_index, ceil_div
@@ -21,7 +21,7 @@ from .transfers import Cut, Shuttle, Tile, units_of
 from .windows import Window
 
 
-class Loops(NamedTuple):
+class LoopOrder(NamedTuple):
     """How a statement's axes meet the hardware's loops, from the innermost out."""
 
     axes: tuple[Axis | None, ...]
@@ -46,16 +46,16 @@ def nest_job(nest: Nest, tiling: Tiling, machine: Machine) -> Job:
     return _Emitter(nest, tiling, machine).job()
 
 
-def choose_loops(member: Member, tiling: Tiling, *, in_chunks: bool) -> Loops:
+def choose_loops(member: Member, tiling: Tiling, *, in_chunks: bool) -> LoopOrder:
     statement, body, extents = member.statement, member.statement.body, tiling.extents
     outer = [a for a in statement.axes if a != statement.inner and extents[a] > 1]
     options = [
-        Loops((statement.inner, *reversed(outer)), column, unroll)
+        LoopOrder((statement.inner, *reversed(outer)), column, unroll)
         for unroll in body.unrolls(statement.inner, in_chunks=in_chunks)
         for column in (None, *member.parallel_axes)
     ]
 
-    def steps(loops: Loops) -> float:
+    def steps(loops: LoopOrder) -> float:
         if any(
             axis and extents[axis] % loops.granule(axis) for axis in (*loops.axes, loops.column)
         ):
@@ -83,7 +83,7 @@ class _Emitter:
         chunk_axis = nest.chunk_axis
         has_chunks = chunk_axis is not None and tiling.extents[chunk_axis] < chunk_axis.size
         self._steps: list[int] = []
-        self._loops: dict[Member, Loops] = {}
+        self._loops: dict[Member, LoopOrder] = {}
         self._passes: dict[tuple[Member, bool], list[_Pass]] = {}  # By whether they resume.
         for member in nest.members:
             in_chunks = has_chunks and member.is_chunked(nest.chunk_axis)
@@ -173,9 +173,9 @@ class _Emitter:
         units = units_of(self._tiling, tile)
         for first, bounds in self._passes[member, resumes]:
             if len(self._steps) <= _isa.STEPS:
-                yield PassRun(Exec(Bounds(*(first + n for n in bounds)), trips, units))
+                yield PassRun(Execution(Bounds(*(first + n for n in bounds)), trips, units))
             else:
-                yield PassRun(Exec(bounds, trips, units), _conf(first, bounds.end))
+                yield PassRun(Execution(bounds, trips, units), _conf(first, bounds.end))
 
     def _assemble(self, member: Member, form: Form) -> list[_Pass]:
         passes, mapped = [], member.statement.body.mapped(form)

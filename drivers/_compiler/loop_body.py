@@ -42,7 +42,7 @@ class Form(NamedTuple):
     resumes: bool = False
 
 
-class Cost(NamedTuple):
+class StepCounts(NamedTuple):
     """Steps: once, for each row, and for each trip. `steps` counts the program's."""
 
     setup: int
@@ -95,11 +95,11 @@ class LoopBody:
         return self._mapped[form]  # pyright: ignore[reportReturnType]
 
     @functools.cache  # noqa: B019
-    def cost(self, unroll: int) -> Cost:
+    def cost(self, unroll: int) -> StepCounts:
         passes = self.mapped(Form(unroll)).passes
         setup = sum(each.setup for each in passes)
         trip, steps = (sum(each.schedule.cost[n] for each in passes) for n in range(2))
-        return Cost(setup, steps - trip, trip, len(passes), setup + steps)
+        return StepCounts(setup, steps - trip, trip, len(passes), setup + steps)
 
     @functools.cached_property
     def temporaries(self) -> Counter[bool]:

@@ -46,21 +46,21 @@ def best_tilings(nest: Nest, machine: Machine) -> Iterator[Tiling]:
     They come in the order of their estimates.
     """
     space = _Space(nest, machine)
-    genes = finalists = space.samples()
-    best = np.inf
-    for _ in range(_MOST_ROUNDS):
-        clocks = space.estimate(genes).clocks
+    genes, best = space.samples(), np.inf
+    for rounds in itertools.count(1):
+        estimate = space.estimate(genes)
+        clocks = estimate.clocks
         ranked = np.argsort(clocks, kind="stable")
         if clocks[ranked[0]] >= NEVER:
             raise MappingError(space.why_nothing_fits())
         _, firsts = np.unique(space.families(genes)[ranked], return_index=True)
         leaders = ranked[np.sort(firsts)[:_PARENTS]]
         leaders = leaders[clocks[leaders] < 3 * clocks[leaders[0]]]
-        score, finalists = clocks[leaders[:2]].mean(), genes[leaders]
-        if score > best * 0.999 and score < best * 1.001:
-            break
-        best, genes = score, space.neighbours(finalists)
-    return (space.tiling(each[None]) for each in finalists)
+        score = clocks[leaders[:2]].mean()
+        if 0.999 < score / best < 1.001 or rounds == _MOST_ROUNDS:
+            yield from space.tilings(genes[leaders], clocks[leaders], estimate.fastest[leaders])
+            return
+        best, genes = score, space.neighbours(genes[leaders])
 
 
 def check_fit(nest: Nest, machine: Machine) -> None:
@@ -124,20 +124,21 @@ class _Space:
     def estimate(self, genes: np.ndarray) -> Estimate:
         return Estimate(self._nest, self._machine, self._decode(genes)[0])
 
-    def tiling(self, genes: np.ndarray) -> Tiling:
-        nest, estimate = self._nest, self.estimate(genes)
+    def tilings(
+        self, genes: np.ndarray, clocks: np.ndarray, fastest: np.ndarray
+    ) -> Iterator[Tiling]:
+        nest = self._nest
         candidates, inner_cells, outer_cells = self._decode(genes)
-        inner, outer = (
-            nest.axes[n] if n >= 0 else None for n in self._arrangements[genes[0, -1], :2]
-        )
-        fastest = nest.parallel[estimate.fastest[0]] if nest.parallel else None
-        return Tiling(
-            extents={axis: int(extents[0]) for axis, extents in candidates.extents.items()},
-            inner=Spread(inner, int(inner_cells[0])),
-            outer=Spread(outer, int(outer_cells[0])),
-            order=tuple(sorted(nest.parallel, key=lambda axis: axis == fastest)),
-            clocks=float(estimate.clocks[0]),
-        )
+        for row, arrangement in enumerate(self._arrangements[genes[:, -1]]):
+            inner, outer = (nest.axes[n] if n >= 0 else None for n in arrangement[:2])
+            first = nest.parallel[fastest[row]] if nest.parallel else None
+            yield Tiling(
+                extents={axis: int(extents[row]) for axis, extents in candidates.extents.items()},
+                inner=Spread(inner, int(inner_cells[row])),
+                outer=Spread(outer, int(outer_cells[row])),
+                order=tuple(sorted(nest.parallel, key=lambda axis: axis == first)),
+                clocks=float(clocks[row]),
+            )
 
     def why_nothing_fits(self) -> str:
         nest, config = self._nest, self._machine.config

@@ -17,7 +17,7 @@ class Absent(CglaError):
     """A source lacks a file."""
 
 
-class Source:
+class ModelSource:
     """A folder or a repository. `locate` gives the path of a file by its name, if there is one."""
 
     def __init__(self, name: str, locate: Callable[[str], Path | None]) -> None:
@@ -25,7 +25,7 @@ class Source:
         self._locate = locate
 
     @classmethod
-    def of_folder(cls, folder: Path) -> "Source":
+    def of_folder(cls, folder: Path) -> "ModelSource":
         return cls(str(folder), lambda name: folder / name if (folder / name).is_file() else None)
 
     def file(self, *choices: str) -> Path:

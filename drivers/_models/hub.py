@@ -9,23 +9,23 @@ from pathlib import Path
 from typing import TypeVar
 
 from .._host import CglaError
-from .checkpoint import Absent, Source
+from .checkpoint import Absent, ModelSource
 
 REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"  # A pattern for OWNER/NAME.
 _Files = TypeVar("_Files")
 
 
-def fetch(repository: str, gather: Callable[[Source], _Files], folder: Path) -> _Files:
+def fetch(repository: str, gather: Callable[[ModelSource], _Files], folder: Path) -> _Files:
     """What `gather` takes from a model's repository. Downloads go to `folder`.
 
     If the hub client's own cache has all of it, that is used, and the network is not.
     """
     with suppress(Absent):
-        files = gather(Source(repository, partial(_cached, repository)))
+        files = gather(ModelSource(repository, partial(_cached, repository)))
         print(f"Taking {repository} from your Hugging Face cache", file=sys.stderr)
         return files
     print(f"Downloading {repository} from the Hugging Face hub", file=sys.stderr)
-    return gather(Source(repository, partial(_download, repository, folder)))
+    return gather(ModelSource(repository, partial(_download, repository, folder)))
 
 
 def _cached(repository: str, name: str) -> Path | None:

@@ -38,7 +38,7 @@ _RENAMES = (
 )
 
 
-def gather(source: checkpoint.Source) -> list[Path]:
+def gather(source: checkpoint.ModelSource) -> list[Path]:
     """The configuration, the vocabulary, and then the weights."""
     with _blaming(source.name):
         config = source.file("config.json")
@@ -78,8 +78,8 @@ def _blaming(name: str) -> Iterator[None]:
         ) from error
 
 
-def _header(config: dict[str, int]) -> whisper_file.Header:
-    return whisper_file.Header(
+def _header(config: dict[str, int]) -> whisper_file.ModelHeader:
+    return whisper_file.ModelHeader(
         vocabulary=config["vocab_size"],
         audio_context=config["max_source_positions"],
         audio_width=config["d_model"],

@@ -20,7 +20,7 @@ FILE_TYPES = {
 _TYPE_NAMES = {code: name for name, code in FILE_TYPES.items()}
 
 
-class Header(NamedTuple):
+class ModelHeader(NamedTuple):
     vocabulary: int
     audio_context: int
     audio_width: int
@@ -44,7 +44,7 @@ class Header(NamedTuple):
 
 def write(
     file: BinaryIO,
-    header: Header,
+    header: ModelHeader,
     filters: np.ndarray,
     tokens: Sequence[bytes],
     tensors: Iterable[tuple[str, np.ndarray]],
@@ -58,7 +58,7 @@ def write(
         file.write(values.tobytes())
 
 
-def check(path: Path) -> Header:
+def check(path: Path) -> ModelHeader:
     """Walk a whole file. whisper.cpp runs one that lacks its last bytes, or all of its tensors."""
     try:
         with path.open("rb") as file:
@@ -77,8 +77,8 @@ def _unusable(path: Path, cause: str) -> CglaError:
     return CglaError(f"cannot use the model {path}: {cause}; download or convert it again")
 
 
-def _walk(file: BinaryIO) -> Header:
-    header = Header(*_unpack(file, len(Header._fields)))
+def _walk(file: BinaryIO) -> ModelHeader:
+    header = ModelHeader(*_unpack(file, len(ModelHeader._fields)))
     if not all(header[:-1]) or header.file_type % 1000 not in _TYPE_NAMES:
         raise ValueError
     file.seek(4 * math.prod(_unpack(file, 2)), os.SEEK_CUR)

@@ -36,7 +36,7 @@ def model_file(model: str, quant: str | None = None) -> Path:
         key = f"whisper-{repository.removeprefix(_OPENAI).replace('/', '--')}"
         source = _cached(f"{key}-f16", lambda output: _download(repository, output))
     elif path.is_dir():
-        files = whisper_convert.gather(checkpoint.Source.of_folder(path))
+        files = whisper_convert.gather(checkpoint.ModelSource.of_folder(path))
         key = _local_key(path, files)
         source = _cached(f"{key}-f16", lambda output: whisper_convert.convert(model, files, output))
     elif path.exists():

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .._host import CglaError, check_writable, protect_inputs
-from .recorder import Recorder, Source
+from .recorder import Recordable, Recorder
 from .timeline import Timeline, save_events
 
 FilePath = str | os.PathLike[str]
@@ -44,7 +44,7 @@ def claiming(**outputs: FilePath | None) -> Iterator[dict[str, Path]]:
 
 
 @contextmanager
-def recording(device: Source, paths: Mapping[str, Path]) -> Iterator[None]:
+def recording(device: Recordable, paths: Mapping[str, Path]) -> Iterator[None]:
     """Write the files if the block ends well."""
     recorder = Recorder(device, times_program=True)
     timeline = Timeline(recorder, device) if "perfetto" in paths else None

@@ -42,7 +42,7 @@ class OpCall(NamedTuple):
     macs: int
 
 
-class Group(NamedTuple):
+class LabelGroup(NamedTuple):
     """An op, and those that were fused into it and so have no section of their own."""
 
     calls: tuple[OpCall, ...]
@@ -61,7 +61,7 @@ class Group(NamedTuple):
         return sum(call.macs for call in self.calls)
 
 
-def groups(plan: Plan, labels: Sequence[object]) -> list[Group]:
+def groups(plan: Plan, labels: Sequence[object]) -> list[LabelGroup]:
     """In the order in which they start. An op whose results nobody reads is in none."""
     kernels = [call.traced for call in plan.graph.calls]
     calls: list[OpCall] = []
@@ -88,7 +88,7 @@ def groups(plan: Plan, labels: Sequence[object]) -> list[Group]:
     members = {payer: [calls[payer]] for payer in sections}
     for guest in sorted(hosts.keys() - sections.keys()):
         members[hosts[guest]].append(calls[guest])
-    return [Group(tuple(members[payer]), tuple(own)) for payer, own in sections.items()]
+    return [LabelGroup(tuple(members[payer]), tuple(own)) for payer, own in sections.items()]
 
 
 def _op_call(label: object, kernels: Sequence[Traced]) -> OpCall:

@@ -12,7 +12,7 @@ import numpy as np
 from .._compiler import Machine, Plan, Ran
 from .._runtime import PHASES, Counters
 from .graphs import Placed, Placer
-from .labels import Group, groups
+from .labels import LabelGroup, groups
 from .op import Op, Stage
 from .profile import Costs, HostSeconds, Profile, Row, StageCosts
 from .sections import section_costs, shared_out
@@ -40,7 +40,7 @@ class Usage(NamedTuple):
         return Usage(self.counters - other.counters, tuple(seconds))
 
 
-class Source(Protocol):
+class Recordable(Protocol):
     """What a recorder needs of a device."""
 
     clock_mhz: float
@@ -60,7 +60,7 @@ class Ring(NamedTuple):
     """One run of a plan, with what the device did between the run before and its end."""
 
     plan: Plan
-    groups: Sequence[Group]
+    groups: Sequence[LabelGroup]
     usage: Usage
 
 
@@ -70,7 +70,7 @@ class _Runs:
 
     plan: Plan
     labels: Sequence[object]
-    groups: tuple[Group, ...]
+    groups: tuple[LabelGroup, ...]
     calls: tuple[Op, ...]
     macs: int
     placer: Placer
@@ -100,14 +100,14 @@ class Recorder:
     counts it.
     """
 
-    def __init__(self, device: Source, *, times_program: bool = False) -> None:
+    def __init__(self, device: Recordable, *, times_program: bool = False) -> None:
         self.macs = {"lane": 0, "host": 0}
         self.tokens: Counter[Stage] = Counter()
         self.program_seconds: defaultdict[Stage, float] = defaultdict(float)
         self.listeners: list[Callable[[Ring], None]] = []
         self._device = device
         self._totals: dict[tuple[Op, tuple[str, ...]], _Totals] = {}
-        self._unsettled: dict[tuple[Plan, tuple[Group, ...]], _Runs] = {}
+        self._unsettled: dict[tuple[Plan, tuple[LabelGroup, ...]], _Runs] = {}
         self._latest: dict[Plan, _Runs] = {}
         self._last: _Runs | None = None
         self._calls: list[Sequence[Op]] = []

@@ -12,7 +12,7 @@ from ...rtl import Config, _isa
 from ...rtl._config import bank_words
 from ...rtl._isa import COLUMNS, COMMAND_BYTES, STEP_BYTES, Element, Opcode
 from .._compiler import Plan, Section
-from .._runtime import ELEMENT_BYTES, PHASES, Counters, Exec, unpack_all
+from .._runtime import ELEMENT_BYTES, PHASES, Counters, Execution, unpack_all
 
 _TRANSFER_PHASES = {each.name.lower(): each for each in Opcode if each.name.lower() in PHASES}
 _WORK = weakref.WeakKeyDictionary[object, "_Work"]()  # By a section's tiled group.
@@ -117,7 +117,7 @@ def _work(plan: Plan, section: Section) -> _Work:
     return _Work(ops, bytes_in, bytes_out, max(setup_clocks), unit_clocks.ravel(), lmm_use)
 
 
-def _runs(words: np.ndarray, image: np.ndarray) -> list[tuple[Exec, int, int]]:
+def _runs(words: np.ndarray, image: np.ndarray) -> list[tuple[Execution, int, int]]:
     """Each distinct EXEC after each CONF, how often it runs, and the ops that it issues."""
     opcodes, address, offset, size = (
         unpack_all(words, _isa.Transfer, name) for name in ("opcode", "address", "offset", "size")
@@ -130,7 +130,7 @@ def _runs(words: np.ndarray, image: np.ndarray) -> list[tuple[Exec, int, int]]:
         is_op[offset[conf] :][: len(loaded)] = unpack_all(loaded, _isa.Step, "op") != _isa.Op.NOP
         execs = words[conf:stop][opcodes[conf:stop] == Opcode.EXEC]
         for command, times in zip(*np.unique(execs.view("V32"), return_counts=True), strict=True):
-            run = Exec.decode(int.from_bytes(command.tobytes(), "little"))
+            run = Execution.decode(int.from_bytes(command.tobytes(), "little"))
             setup, first, body, last = (int(is_op[a:b].sum()) for a, b in pairwise(run.bounds))
             each = setup + (first + body * run.trips[0] + last) * math.prod(run.trips[1:])
             found.append((run, int(times), COLUMNS * run.units * each))

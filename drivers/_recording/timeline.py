@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ...rtl._isa import Opcode
 from .._host import atomic_write
-from .labels import Group
-from .recorder import Recorder, Ring, Source
+from .labels import LabelGroup
+from .recorder import Recordable, Recorder, Ring
 from .sections import section_ends
 
 MOST_EVENTS = 1_000_000  # About 80 MB.
@@ -19,7 +19,7 @@ _HOST, _OPS, _FIRST_LANE = 1, 2, 3  # Tracks. Each lane has one for transfers an
 class Timeline:
     """Host time is as measured; the lane's clocks are put between, at the device's clock."""
 
-    def __init__(self, recorder: Recorder, device: Source, process: int = 1) -> None:
+    def __init__(self, recorder: Recorder, device: Recordable, process: int = 1) -> None:
         self._recorder = recorder
         self._lanes = device.machine.config.lanes
         self._clock_mhz = device.clock_mhz
@@ -53,7 +53,7 @@ class Timeline:
         self._add_commands(ring, measured / ring.plan.timing.counters.cycles / self._clock_mhz)
         self._now += measured / self._clock_mhz
 
-    def _add_op(self, group: Group, first: int, end: int) -> None:
+    def _add_op(self, group: LabelGroup, first: int, end: int) -> None:
         op, clocks = group.op, end - first
         name = f"{'+'.join((op.op, *group.fused))} {op.type} M={op.m} N={op.n} K={op.k}"
         details = {"tensor": group.calls[0].tensor, "stage": op.stage, "clocks": clocks}

@@ -148,13 +148,13 @@ class Bounds(NamedTuple):
     end: int
 
 
-class Exec(NamedTuple):
+class Execution(NamedTuple):
     bounds: Bounds
     trips: tuple[int, ...]  # From the innermost loop out.
     units: int
 
     @classmethod
-    def decode(cls, command: int) -> "Exec":
+    def decode(cls, command: int) -> "Execution":
         fields = unpack(_isa.Exec, command)
         trips = unpack(_isa.Exec.as_shape()["trips"].shape, fields["trips"]).values()
         return cls(Bounds(*map(fields.__getitem__, Bounds._fields)), tuple(trips), fields["units"])
@@ -213,7 +213,7 @@ class ListBuilder:
     def move(self, move: Move, bank: int = 0) -> None:
         self._append(move.encode(bank), move.array, move.runs * (64 + 4 * move.size))
 
-    def run(self, run: Exec, bank: int = 0) -> None:
+    def run(self, run: Execution, bank: int = 0) -> None:
         self._append(run.encode(bank), NO_ARRAY, run.slots)
 
     def synchronise(self) -> None:

@@ -25,21 +25,21 @@ PAPER_FITS = {
 }
 
 
-class Run(NamedTuple):
+class ProfiledRun(NamedTuple):
     model: str
     quant: str
     profile: Mapping[str, Any]
     designs: Sequence[Mapping[str, str]]  # One for each of LMM_KB.
 
 
-def record(audio: Path, model: str, quant: str, folder: Path, flags: Sequence[str]) -> Run:
+def record(audio: Path, model: str, quant: str, folder: Path, flags: Sequence[str]) -> ProfiledRun:
     stem = folder / f"{model}-{quant}"
     profile, trace = Path(f"{stem}.json"), Path(f"{stem}.trace")
     outputs = ["--profile", profile, "--trace", trace]
     cgla("transcribe", "--model", model, "--quant", quant, *outputs, "--", audio, *flags)
     cgla("explore", trace, "-o", stem, "--lmm-kb", ",".join(map(str, LMM_KB)))
     designs = csv.DictReader((stem / "results.csv").read_text().splitlines())
-    return Run(model, quant, json.loads(profile.read_text()), list(designs))
+    return ProfiledRun(model, quant, json.loads(profile.read_text()), list(designs))
 
 
 def cgla(*arguments: str | Path) -> None:
@@ -52,7 +52,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def fit_rows(runs: Sequence[Run]) -> Iterator[list[str]]:
+def fit_rows(runs: Sequence[ProfiledRun]) -> Iterator[list[str]]:
     for run in (run for run in runs if run.quant == "f16"):
         for layout in ("padded", "packed"):
             ops, padded = run.profile["ops"], layout == "padded"
@@ -67,7 +67,7 @@ def fit_rows(runs: Sequence[Run]) -> Iterator[list[str]]:
                 ]
 
 
-def study(runs: Sequence[Run]) -> Iterator[str]:
+def study(runs: Sequence[ProfiledRun]) -> Iterator[str]:
     sizes = [f"{kb} KB" for kb in LMM_KB]
     yield "## FP16 kernels that fit an LMM (%)"
     yield table(["Model", "Operands", "Source", *sizes], fit_rows(runs))

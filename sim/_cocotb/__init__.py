@@ -5,7 +5,7 @@ from .bench_runner import (
     LOG_FILE,
     RESULTS_FILE,
     SMALL_LANE,
-    Outcome,
+    BenchOutcome,
     compile_bench,
     run_bench,
 )
@@ -18,8 +18,8 @@ __all__ = [
     "RESULTS_FILE",
     "SMALL_LANE",
     "WAVES_FILE",
+    "BenchOutcome",
     "CocotbLink",
-    "Outcome",
     "compile_bench",
     "compile_design",
     "run_bench",

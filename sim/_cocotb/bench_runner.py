@@ -36,7 +36,7 @@ BENCHES = (*_BLOCKS, "lane", "replay")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BenchOutcome:
     """One test of a bench. `notes` has its `checks` and `clocks`, and anything else it kept."""
 
     test: str
@@ -57,7 +57,7 @@ def compile_bench(bench: str, config: Config, simulator: str, *, waves: bool = F
 
 def run_bench(
     bench: str, simulation: Simulation, settings: Settings, folder: Path, **env: str
-) -> list[Outcome]:
+) -> list[BenchOutcome]:
     """The simulator leaves its log, its JUnit XML and any waves in `folder`, which is empty."""
     what = f"the bench {bench}"
     env = simulation.env(
@@ -70,7 +70,7 @@ def run_bench(
     lines = (folder / NOTES_FILE).read_text().splitlines()
     notes = {note["test"]: note for note in map(json.loads, lines)}
     return [
-        Outcome(case.attrib["name"], _failure(case), notes[case.attrib["name"]])
+        BenchOutcome(case.attrib["name"], _failure(case), notes[case.attrib["name"]])
         for case in ElementTree.parse(folder / RESULTS_FILE).iter("testcase")
         if case.attrib["name"] in notes
     ]

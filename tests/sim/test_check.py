@@ -87,7 +87,7 @@ def test_a_slice_of_a_large_matmul_is_short_and_has_results(m, k):
     ],
 )
 def test_one_bit_or_clock_off_fails(monkeypatch, flip, extra, cause):
-    run = _slices.Slice.run
+    run = _slices.Excerpt.run
 
     def changed(self, link, most_clocks):
         data, counters = run(self, link, most_clocks)
@@ -96,7 +96,7 @@ def test_one_bit_or_clock_off_fails(monkeypatch, flip, extra, cause):
             counters += extra
         return data, counters
 
-    monkeypatch.setattr(_slices.Slice, "run", changed)
+    monkeypatch.setattr(_slices.Excerpt, "run", changed)
     with pytest.raises(CglaError, match=rf"disagree on a slice of \w+.*: {cause}"):
         replay(sampled(1)[:1], 1)
 

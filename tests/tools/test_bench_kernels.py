@@ -4,14 +4,14 @@ import json
 
 import pytest
 from cgla.drivers import open_device
-from cgla.tools.benchmark._kernels import Bench
+from cgla.tools.benchmark._kernels import KernelBench
 from processes import cgla
 
 
 @pytest.fixture(scope="module")
 def bench():
     with open_device() as device:
-        yield Bench(device)
+        yield KernelBench(device)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ _SPARSE_ROWS = 16384
 
 def rows(backend: str, options: Mapping[str, Any]) -> Iterator[Row]:
     with open_device(backend, **options) as device:
-        bench = Bench(device)
+        bench = KernelBench(device)
         for measure in (
             *(bench.layer, bench.int8_gemm, bench.epilogue, bench.attention, bench.single_rows),
             *(bench.convolution, bench.streams, bench.sparse),
@@ -28,7 +28,7 @@ def rows(backend: str, options: Mapping[str, Any]) -> Iterator[Row]:
             yield from measure()
 
 
-class Bench:
+class KernelBench:
     """Each method gives some rows. No count of clocks depends on the values of floats."""
 
     def __init__(self, device: Device) -> None:

@@ -33,7 +33,7 @@ class Design:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class PointResult:
     """`seconds` and `pdp_j` cover the lane's time; the totals add the trace's time on the host."""
 
     lanes: int
@@ -57,7 +57,7 @@ class Result:
     def memory(self) -> tuple[float, int]:
         return self.memory_gbps, self.memory_latency
 
-    def dominates(self, other: "Result") -> bool:
+    def dominates(self, other: "PointResult") -> bool:
         own, theirs = ((each.seconds, each.pdp_j, each.luts) for each in (self, other))
         return own != theirs and all(a <= b for a, b in zip(own, theirs, strict=True))
 
@@ -71,7 +71,7 @@ class Exploration:
 
     def run(
         self, designs: Sequence[Design], folder: Path, scheduler: str | None = None
-    ) -> list[Result]:
+    ) -> list[PointResult]:
         """Write the table into `folder`, and return it."""
         workload, start = Workload.of(self.trace), time.monotonic()
         points = [self._point(design) for design in designs]
@@ -107,11 +107,11 @@ class Exploration:
             raise CglaError(f"invalid configuration: {error}") from error
         return Point(design.config, memory, self.backend)
 
-    def _result(self, design: Design, cost: Cost) -> Result:
+    def _result(self, design: Design, cost: Cost) -> PointResult:
         config, seconds = design.config, lane_seconds(cost.cycles, self.clock_mhz)
         total_seconds = seconds + self.trace.host_seconds
         energy = self.power.energy(config, **cost._asdict(), seconds=seconds)
-        return Result(
+        return PointResult(
             lanes=config.lanes,
             units=config.units,
             lmm_kb=config.lmm_kb,
@@ -129,18 +129,20 @@ class Exploration:
         )
 
 
-def with_front(results: Sequence[Result]) -> list[Result]:
+def with_front(results: Sequence[PointResult]) -> list[PointResult]:
     """Mark each result that no other beats. Memory is a given, so each speed has its own front."""
 
-    def is_beaten(own: Result) -> bool:
+    def is_beaten(own: PointResult) -> bool:
         return any(r.memory == own.memory and r.dominates(own) for r in results)
 
     return [replace(result, pareto=not is_beaten(result)) for result in results]
 
 
-def _write_table(results: Sequence[Result], path: Path) -> None:
+def _write_table(results: Sequence[PointResult], path: Path) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, [field.name for field in fields(Result)], lineterminator="\n")
+    writer = csv.DictWriter(
+        text, [field.name for field in fields(PointResult)], lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows(asdict(result) | {"pareto": int(result.pareto)} for result in results)
     with atomic_write(path) as file:

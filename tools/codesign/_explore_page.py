@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ...drivers._runtime import MemorySpeed
 from . import _area
-from ._exploration import Exploration, Result
+from ._exploration import Exploration, PointResult
 from ._findings import clock_source
-from ._page import COLOURS, GREY, Column, Figure, Table, figure, log_axis, write_page
+from ._page import COLOURS, GREY, Column, Figure, PageTable, figure, log_axis, write_page
 
 _COLUMNS = {
     "lanes": Column("Lanes", "d"),
@@ -28,7 +28,7 @@ _COLUMNS = {
 }
 
 
-def finding(results: Sequence[Result]) -> str:
+def finding(results: Sequence[PointResult]) -> str:
     fastest = min(results, key=lambda result: (result.seconds, result.luts))
     thriftiest = min(results, key=lambda result: (result.pdp_j, result.luts))
     return (
@@ -38,7 +38,7 @@ def finding(results: Sequence[Result]) -> str:
     )
 
 
-def write(exploration: Exploration, results: Sequence[Result], title: str, path: Path) -> None:
+def write(exploration: Exploration, results: Sequence[PointResult], title: str, path: Path) -> None:
     rows = [
         [*(getattr(result, name) for name in _COLUMNS), "yes" if result.pareto else ""]
         for result in sorted(results, key=lambda result: (not result.pareto, result.seconds))
@@ -50,7 +50,7 @@ def write(exploration: Exploration, results: Sequence[Result], title: str, path:
         finding=finding(results),
         energy=_scatter(results, "pdp_j", "PDP (J), projected"),
         area=_scatter(results, "luts", "LUTs, fitted"),
-        designs=Table([*_COLUMNS.values(), Column("Pareto")], rows),
+        designs=PageTable([*_COLUMNS.values(), Column("Pareto")], rows),
         host_seconds=exploration.trace.host_seconds,
         clock_source=clock_source(exploration.backend),
         area_error=_area.error_statement(),
@@ -59,7 +59,7 @@ def write(exploration: Exploration, results: Sequence[Result], title: str, path:
     )
 
 
-def _name(result: Result) -> str:
+def _name(result: PointResult) -> str:
     memory = f" and {speed}" if (speed := _memory(*result.memory)) else ""
     return (
         f"{result.lanes} lane{'s' * (result.lanes > 1)} of {result.units} units with"
@@ -74,8 +74,8 @@ def _memory(gbps: float, latency: int) -> str:
     return " at ".join(parts)
 
 
-def _scatter(results: Sequence[Result], field: str, title: str) -> Figure:
-    def series(name: str, members: Sequence[Result], **marker: object) -> dict[str, object]:
+def _scatter(results: Sequence[PointResult], field: str, title: str) -> Figure:
+    def series(name: str, members: Sequence[PointResult], **marker: object) -> dict[str, object]:
         return {
             "name": name,
             "mode": "markers",

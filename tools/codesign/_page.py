@@ -21,7 +21,7 @@ class Column(NamedTuple):
     format: str = ""  # Of a number. Text has none.
 
 
-class Table(NamedTuple):
+class PageTable(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Sequence[str | float | None]]
 

@@ -8,11 +8,11 @@ from ...drivers._recording import Row
 from ...drivers._runtime import PHASES
 from . import _findings, _report_charts
 from ._findings import bus_use, lane_seconds
-from ._page import Column, Table, write_page
+from ._page import Column, PageTable, write_page
 from ._paper import WORKLOAD_MACS
-from ._run import Run
+from ._run import ProfiledRun
 
-_Measure = Callable[[Run], float]
+_Measure = Callable[[ProfiledRun], float]
 
 
 def _phase(name: str) -> _Measure:
@@ -67,7 +67,7 @@ _DETAILS: Sequence[tuple[Column, Callable[[Row], str | float]]] = (
 )
 
 
-def findings(runs: Sequence[Run]) -> Iterator[str]:
+def findings(runs: Sequence[ProfiledRun]) -> Iterator[str]:
     """The first sentence leads the page."""
     if len(runs) > 1:
         yield _comparison(*runs)
@@ -85,7 +85,7 @@ def findings(runs: Sequence[Run]) -> Iterator[str]:
         yield from (f"{line}." for line in _findings.stage_lines(profile, run.clock_mhz))
 
 
-def write(runs: Sequence[Run], path: Path) -> None:
+def write(runs: Sequence[ProfiledRun], path: Path) -> None:
     macs = (run.profile.macs.lane + run.profile.macs.host for run in runs)
     write_page(
         "report.html",
@@ -110,7 +110,7 @@ def _ratio(first: float | None, second: float | None) -> float | None:
     return second / first if first and second is not None else None
 
 
-def _comparison(first: Run, second: Run) -> str:
+def _comparison(first: ProfiledRun, second: ProfiledRun) -> str:
     clocks = _ratio(first.profile.cycles, second.profile.cycles)
     seconds = _ratio(first.seconds(), second.seconds())
     joules = _ratio(first.energy().total, second.energy().total)
@@ -122,17 +122,17 @@ def _comparison(first: Run, second: Run) -> str:
     )
 
 
-def _totals(runs: Sequence[Run]) -> Table:
+def _totals(runs: Sequence[ProfiledRun]) -> PageTable:
     rows = []
     for name, spec, measure in _TOTALS:
         values = [measure(run) for run in runs]
         ratios = [_ratio(*values)] if len(runs) > 1 else []
         rows.append([name, *(format(value, spec) for value in values), *ratios])
     headings = ["A", "B", "B / A"] if len(runs) > 1 else [""]
-    return Table([Column(""), *(Column(heading, ".2f") for heading in headings)], rows)
+    return PageTable([Column(""), *(Column(heading, ".2f") for heading in headings)], rows)
 
 
-def _stages(runs: Sequence[Run]) -> Table:
+def _stages(runs: Sequence[ProfiledRun]) -> PageTable:
     columns = [Column("Run"), Column("Stage"), Column("Tokens", ","), Column("Clocks a token", ",")]
     columns += [Column(name, ".0%") for name in ("PE use", "Bus use")]
     columns += [Column(f"{name} a token", ",.1f") for name in ("Lane ms", "Total ms", "Total mJ")]
@@ -148,17 +148,17 @@ def _stages(runs: Sequence[Run]) -> Table:
         for name, stage in run.profile.stages.items()
         if stage.tokens
     ]
-    return Table(columns, rows)
+    return PageTable(columns, rows)
 
 
-def _ops(run: Run) -> Table:
+def _ops(run: ProfiledRun) -> PageTable:
     cells = [*_IDENTITY, *_DETAILS]
     rows = [[cell(row) for _, cell in cells] for row in run.profile.ops]
-    return Table([column for column, _ in cells], rows)
+    return PageTable([column for column, _ in cells], rows)
 
 
-def _compared_ops(first: Run, second: Run) -> Table:
-    def by_op(run: Run) -> dict[tuple[object, ...], Row]:
+def _compared_ops(first: ProfiledRun, second: ProfiledRun) -> PageTable:
+    def by_op(run: ProfiledRun) -> dict[tuple[object, ...], Row]:
         return {row.identity: row for row in run.profile.ops}
 
     a, b = by_op(first), by_op(second)
@@ -167,4 +167,4 @@ def _compared_ops(first: Run, second: Run) -> Table:
         clocks = [side[key].cycles if key in side else None for side in (a, b)]
         rows.append([*(cell(row) for _, cell in _IDENTITY), row.where, *clocks, _ratio(*clocks)])
     more = Column("Where"), Column("A's clocks", ","), Column("B's clocks", ",")
-    return Table([*(column for column, _ in _IDENTITY), *more, Column("B / A", ".2f")], rows)
+    return PageTable([*(column for column, _ in _IDENTITY), *more, Column("B / A", ".2f")], rows)

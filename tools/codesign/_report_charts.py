@@ -8,14 +8,14 @@ from ...drivers._recording import Row
 from ._findings import label, lane_seconds
 from ._page import COLOURS, GREY, Figure, axis, figure, log_axis, plain
 from ._paper import PLATFORMS
-from ._run import Run
+from ._run import ProfiledRun
 
 TOP_OPS = 12
 _PHASE_ORDER = ("exec", "load", "drain", "conf", "regv", "range")
 _LETTERS = "AB"
 
 
-def roofline(runs: Sequence[Run], unit: Literal["MACs", "Ops"]) -> Figure | None:
+def roofline(runs: Sequence[ProfiledRun], unit: Literal["MACs", "Ops"]) -> Figure | None:
     """Rows with no MACs are measured by the ops that they issue."""
     data = []
     for run, colour in zip(runs, COLOURS, strict=False):
@@ -45,7 +45,7 @@ def _work(row: Row) -> int:
     return row.macs or row.ops_issued
 
 
-def _roofs(run: Run, rows: Sequence[Row], colour: str) -> Iterator[dict[str, Any]]:
+def _roofs(run: ProfiledRun, rows: Sequence[Row], colour: str) -> Iterator[dict[str, Any]]:
     profile, config = run.profile, run.profile.config
     bandwidth = config.lanes * config.bus_bits / 8
     if profile.memory_gbps and profile.clock_mhz:
@@ -71,7 +71,7 @@ def _roofs(run: Run, rows: Sequence[Row], colour: str) -> Iterator[dict[str, Any
         }
 
 
-def phases(runs: Sequence[Run]) -> Figure:
+def phases(runs: Sequence[ProfiledRun]) -> Figure:
     bars = [
         (f"{letter}: " * (len(runs) > 1) + plain(label(row)), row)
         for run, letter in zip(runs, _LETTERS, strict=False)
@@ -96,7 +96,7 @@ def phases(runs: Sequence[Run]) -> Figure:
     return figure(data, barmode="stack", xaxis=axis("Clocks"), yaxis=names)
 
 
-def heat_map(run: Run, *, titled: bool) -> Figure:
+def heat_map(run: ProfiledRun, *, titled: bool) -> Figure:
     rows, config = run.lane_rows, run.profile.config
     whole = [sum(clocks) for clocks in zip(*(row.unit_clocks for row in rows), strict=True)]
     lines = [("whole run", whole, sum(row.cycles for row in rows))]
@@ -121,7 +121,7 @@ def heat_map(run: Run, *, titled: bool) -> Figure:
     )
 
 
-def platforms(runs: Sequence[Run]) -> Figure:
+def platforms(runs: Sequence[ProfiledRun]) -> Figure:
     bars = []
     for run, colour, letter in zip(runs, COLOURS, _LETTERS, strict=False):
         name, energy = letter if len(runs) > 1 else "This run", run.energy()

@@ -8,7 +8,7 @@ from ._findings import total_seconds
 
 
 @dataclass(frozen=True)
-class Run:
+class ProfiledRun:
     name: str
     profile: Profile
     power: Power

@@ -30,7 +30,7 @@ def report(
     from ...drivers._recording import Profile
     from ..codesign import _report
     from ..codesign._energy import Power
-    from ..codesign._run import Run
+    from ..codesign._run import ProfiledRun
 
     paths = [path for path in (profile, other) if path]
     protect_inputs([*paths, energy], outputs=[output])
@@ -46,7 +46,7 @@ def report(
     for path in paths:
         loaded = Profile.load(path)
         clock = clock_mhz if is_clock_given else loaded.clock_mhz or clock_mhz
-        runs.append(Run(str(path) if is_ambiguous else path.name, loaded, power, clock))
+        runs.append(ProfiledRun(str(path) if is_ambiguous else path.name, loaded, power, clock))
     if output:
         _report.write(runs, output)
     print("\n".join(_report.findings(runs)).encode(errors="replace").decode())
