@@ -34,8 +34,8 @@ def error_statement() -> str:
     unit, control = _fits()
     return (
         "LUTs are ECP5 LUT4s, fitted to Yosys runs of single units and of the lane's own logic."
-        f" Left out of the fit, a run is missed by at most {unit.error:.0%} for a unit and"
-        f" {control.error:.0%} for that logic. Block RAM and multipliers are not counted."
+        f" Left out of the fit, a run is missed by at most {unit.error:.1%} for a unit and"
+        f" {control.error:.1%} for that logic. Block RAM and multipliers are not counted."
     )
 
 
