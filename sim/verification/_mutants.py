@@ -21,6 +21,7 @@ endmodule
 """
 _FALSE_LOOPS = "// verilator lint_off UNOPTFLAT\n"  # One bit of a vector may now feed another.
 # Logic that synthesis would drop is dropped first, since no fault in it could be seen.
+# The first `opt` leaves each register one name, or its names would disagree on its initial value.
 # All units are one module, so a fault in one is in all, as it is after an edit to the source.
 _SCRIPT = """
 read_verilog design.v
@@ -28,6 +29,7 @@ hierarchy -top {top}
 proc
 setattr -mod -set keep_hierarchy 1 {lane} {unit}
 flatten
+opt -full -keepdc -noff -purge
 opt -full -keepdc; wreduce; opt -full -keepdc; wreduce; memory_collect; opt_clean
 write_rtlil plain.il
 select -set logic {lane} {unit} %u t:$* %i t:$mem* t:$scopeinfo %u %d

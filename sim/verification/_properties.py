@@ -290,7 +290,7 @@ def _places(fifo: Any) -> int:
     return fifo.depth - 1 if isinstance(fifo, SyncFIFOBuffered) else fifo.depth
 
 
-def _entries(inside: Any, name: str) -> list[Value]:
+def _entries(inside: Any, name: str) -> list[Signal]:
     """Every place in a FIFO's memory, through read ports that are added for this."""
     fifo, storage = _fifo(inside, name), inside.find_subfragment(name).find_subfragment("storage")
     places = _places(fifo)
