@@ -9,8 +9,8 @@
 namespace {
 namespace gpu {
 
-// An address is this plus a place in the mirrors' file. Following it faults.
-constexpr uintptr_t ORIGIN = uintptr_t{1} << 54;
+// An address is this plus a place in the mirrors' file. On a 64-bit host, following it faults.
+constexpr uintptr_t ORIGIN = uintptr_t{1} << (8 * sizeof(void *) - 10);
 constexpr size_t PAGE = 1 << 16;  // No smaller than any machine's.
 
 struct Mirror {
