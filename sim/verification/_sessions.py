@@ -87,7 +87,7 @@ def _longest_transfers(builder: RandomProgram) -> Program:
 
 def endurance(config: Config, rng: np.random.Generator) -> Program:
     """For the high bits of counters: a million clocks each of LOAD and DRAIN, beside an EXEC."""
-    builder, size = RandomProgram(config, rng), 8 * bank_words(config)
+    builder, size = RandomProgram(config, rng), min(8 * bank_words(config), 2**16)
     builder.configure([{"op": Op.ADD}])
     builder.execute((0, 0, 0, 1, 1), (2**10 + 1, 2**10))
     address = builder.stale(size)
