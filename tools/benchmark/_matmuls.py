@@ -16,6 +16,7 @@ from ._row import RATE, Row
 _IMAX_PEAKS = {"f16": 0.18, "q8_0": 0.70, "q3_k": 1.25, "q6_k": 1.00}  # For each unit in use.
 _LIMITS = {"f16": 2, "q8_0": 6.4}
 _WHISPER_WIDTHS = {"tiny": 384, "base": 512}
+_FROM_TENSORS = ("f16", 384, 384), ("q8_0", 384, 384), ("q8_0", 384, 1536), ("q8_0", 1536, 384)
 _FRAMES, _MELS, _HEAD, _VOCABULARY = 1500, 80, 64, 51864
 
 
@@ -40,9 +41,12 @@ class Matmul(NamedTuple):
             op = Op(MATMUL, self.type, "f32", self.m, self.n, self.k, batch, batch, False, "lane")
             found = plan(op_graph(op, device.config).graph, device.machine)
             return replace(found.timing.counters, macs=found.macs)
+        return self.really_run(device, from_tensor=False)
+
+    def really_run(self, device: Device, *, from_tensor: bool) -> Counters:
         before = device.counters
         x = np.ones((self.batch, self.n, self.k), np.float32)
-        device.matmul(self.weights(), x, self.type)
+        np.asarray(device.matmul(self.weights(), device.tensor(x) if from_tensor else x, self.type))
         return device.counters - before
 
 
@@ -56,6 +60,10 @@ def rows(backend: str, options: Mapping[str, Any]) -> Iterator[Row]:
                 yield _rate(f"{name}: {matmul}", matmul, matmul.run(device), device)
         for type in _LIMITS:
             yield _bus_share(Matmul(type, _VOCABULARY, _WHISPER_WIDTHS["tiny"], 1), device)
+        if {"bits", "compare"} <= set(device.config.features):
+            for matmul in (Matmul(*each, _FRAMES) for each in _FROM_TENSORS):
+                counters = matmul.really_run(device, from_tensor=True)
+                yield _rate(f"{matmul}, from an FP32 tensor", matmul, counters, device)
         for type in device.matmul_types:
             matmul = Matmul(type, 768, 768, 256)
             yield _rate(str(matmul), matmul, matmul.run(device), device)
