@@ -6,5 +6,5 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_collection_modifyitems(items):
-    """Place and route takes as long as half of the rest, so one worker starts on it at once."""
-    items.sort(key=lambda item: "become_a_bitstream" not in item.name)
+    """The first build of the RTL takes minutes, so one worker starts on it before others wait."""
+    items.sort(key=lambda item: "longest_operators_on_rtl" not in item.name)

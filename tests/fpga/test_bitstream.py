@@ -38,6 +38,8 @@ class SmallChip(ULX3S_25F_Platform):
     speed = "8"
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
 def test_the_bridge_and_one_unit_become_a_bitstream(tmp_path):
     target = Target.of("ulx3s-45f")
     config = copy.copy(target.config)

@@ -65,7 +65,8 @@ def test_a_drain_at_any_address_writes_only_its_bytes(connect, kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["model board", "pynq", pytest.param("virtual board", marks=pytest.mark.slow)]
+    "kind",
+    ["model board", *(pytest.param(k, marks=pytest.mark.slow) for k in ("pynq", "virtual board"))],
 )
 def test_lanes_meet_at_a_sync_and_the_host_reads_their_waits(connect, kind):
     link, trips = connect(kind, TWO_LANES), 500

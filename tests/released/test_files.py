@@ -82,6 +82,16 @@ def test_explore_sweeps_a_trace(run, tmp_path, energy):
     assert row["pdp_j"] == pytest.approx(row["lane_j"] + row["dram_j"] + 15 * row["seconds"])
 
 
+def test_a_trace_of_graphs_opens_whole(tmp_path):
+    profile = json.loads((FILES / "tensors.json").read_text())
+    succeed("report", FILES / "tensors.json", "-o", tmp_path / "page.html")
+    assert f"{profile['cycles']:,}" in (tmp_path / "page.html").read_text()
+    point = ["--lanes", "1", "--units", "4", "--lmm-kb", "32", "--bus-bits", "256"]
+    succeed("explore", FILES / "tensors.trace", "-o", tmp_path / "sweep", *point)
+    [row] = csv.DictReader((tmp_path / "sweep/results.csv").read_text().splitlines())
+    assert float(row["cycles"]) == pytest.approx(profile["cycles"], rel=0.5)
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_sim_replays_a_trace(run):
     trace = FILES / f"{run}.trace"

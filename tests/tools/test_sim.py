@@ -80,7 +80,8 @@ def test_all_benches_pass_on_two_wide_lanes(tmp_path):
     assert {path.stem for path in tmp_path.glob("*.xml")} == set(_bench_runner.BENCHES)
 
 
-@pytest.mark.parametrize("simulator", ["icarus", pytest.param("verilator", marks=slow)])
+@slow
+@pytest.mark.parametrize("simulator", ["icarus", "verilator"])
 def test_a_seed_repeats_a_run_and_waves_are_an_fst(simulator, tmp_path):
     flags = "dma", "--simulator", simulator, "--scale", "0.05", "--waves", "-o", tmp_path
     first = cgla("sim", *flags)

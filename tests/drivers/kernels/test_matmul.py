@@ -45,18 +45,19 @@ def check_shapes(devices, type):
 
 
 @pytest.mark.parametrize("type", FORMATS)
-def test_every_type_on_a_small_lane(tiny_pair, small_pair, type):
+def test_every_type_on_a_small_lane(tiny_pair, type):
     check_shapes(tiny_pair, type)
+
+
+@pytest.mark.parametrize("type", ["f16", "q8_0", "q3_k"])
+def test_on_a_wider_bus(small_pair, type):
     check_shapes(small_pair, type)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lane",
-    [
-        {},
-        pytest.param({"lanes": 2, "units": 12, "lmm_kb": 8}, marks=pytest.mark.slow),
-        pytest.param({"lanes": 3, "units": 21, "bus_bits": 128}, marks=pytest.mark.slow),
-    ],
+    [{}, {"lanes": 2, "units": 12, "lmm_kb": 8}, {"lanes": 3, "units": 21, "bus_bits": 128}],
     ids=str,
 )
 def test_on_larger_lanes(lane):

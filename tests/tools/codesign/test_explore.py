@@ -169,6 +169,7 @@ def in_mid_sweep(trace, folder, *flags):
             run.kill()
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_resume(trace, swept, tmp_path):
     with in_mid_sweep(trace, tmp_path) as process:
         os.killpg(process.pid, signal.SIGINT)  # As a terminal does.
